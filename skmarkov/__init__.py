@@ -1,0 +1,1 @@
+"""Bayesian inference for Markov and hidden dynamical models, with risk bounds."""
