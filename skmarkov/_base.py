@@ -1,0 +1,140 @@
+"""What both estimators share: reading input, fitting all or nothing, scoring and pickling."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skmarkov._sequences import Table, read
+from skmarkov._typing import Array
+from skmarkov.bounds import Certificate
+
+FORMAT_VERSION = 1
+
+
+def check_number(value: Any, name: str, low: float, high: float = np.inf, closed: str = "neither") -> None:
+    """Check that a parameter is a real number in an interval; `check_scalar` alone lets NaN through."""
+    check_scalar(value, name, Real, min_val=low, max_val=high, include_boundaries=closed)
+    if np.isnan(value):
+        raise ValueError(f"{name} is NaN; it must be a number between {low} and {high}.")
+
+
+def check_option(value: Any, name: str, options: Any) -> None:
+    """Check that a parameter is one of some strings."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
+
+
+class SequenceEstimator(CallbackSupportMixin, BaseEstimator, ABC):
+    """An estimator whose rows are time steps."""
+
+    confidence: float
+    sequence_column: Any
+
+    def score_steps(self, X: Any) -> Any:
+        """Return the log posterior predictive of each row, given the earlier rows of its sequence.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+
+        Returns
+        -------
+        ndarray of shape (n_steps,), or a list of them
+            NaN for a missing row.
+        """
+        table = self._read(X)
+        return table.restore(self._score_steps(table))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the mean of :meth:`score_steps` over the rows that are not missing; higher is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+        y : ignored
+
+        Returns
+        -------
+        float
+        """
+        scores = self._score_steps(self._read(X))
+        is_scored = ~np.isnan(scores)
+        if not is_scored.any():
+            raise ValueError("X has no row to score: every row is missing.")
+        return float(scores.mean(where=is_scored))
+
+    def loss_bound(self, X: Any) -> Certificate:
+        """Bound the expected one-step loss along `X`, with no assumption on how `X` arose.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+            The training data or new data.
+
+        Returns
+        -------
+        Certificate
+        """
+        return self._loss_bound(self._read(X))
+
+    @abstractmethod
+    def _score_steps(self, table: Table) -> Array: ...
+
+    @abstractmethod
+    def _loss_bound(self, table: Table) -> Certificate: ...
+
+    def _read(self, X: Any, reset: bool = False) -> Table:
+        """Read `X`, and record its columns or check them against the fit."""
+        if not reset:
+            check_is_fitted(self)
+        table = read(X, self.sequence_column)
+        validate_data(self, table.header, skip_check_array=True, reset=reset)
+        return table
+
+    @contextmanager
+    def _fitting(self, keep: bool = False) -> Iterator[Callable[[str], None]]:
+        """Enclose the body of a method decorated by `with_callbacks`; if it fails, the earlier fit comes back whole.
+
+        The body starts unfitted unless `keep`, and must rebind fitted attributes, not change them in place. It gets a
+        function that reports a finished stage to the callbacks.
+        """
+        check_number(self.confidence, "confidence", 0, 1)
+        context = self._init_callback_context(max_subtasks=None)
+        earlier = dict(vars(self))
+
+        def report(stage: str) -> None:
+            task = context.subcontext(task_name=stage)
+            task.call_on_fit_task_begin(estimator=self)
+            task.call_on_fit_task_end(estimator=self)
+
+        try:
+            for name in earlier:
+                if name.endswith("_") and not keep:
+                    delattr(self, name)
+            context.call_on_fit_task_begin(estimator=self)
+            yield report
+            context.call_on_fit_task_end(estimator=self, reconstruction_attributes={})
+        except BaseException:
+            self.__dict__ = earlier
+            raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state.pop("_format_version")) > FORMAT_VERSION:
+            raise ValueError(f"This estimator was stored in format {version} by a later skmarkov; upgrade to open it.")
+        super().__setstate__(state)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,97 @@
+"""The bound on the expected one-step loss, which holds however the data arose."""
+
+import math
+from collections.abc import Iterable
+from itertools import count
+
+import numpy as np
+
+from skmarkov._recursions import compiled
+from skmarkov._typing import Array
+from skmarkov.bounds.certificate import Certificate
+from skmarkov.parameters import integer_price
+
+
+def loss_certificate(
+    losses: Iterable[Array],
+    weights: Array,
+    divergence: float,
+    price: float,
+    confidence: float,
+    *,
+    unit_range: bool = False,
+    assumptions: tuple[str, ...] = (),
+) -> Certificate:
+    """Bound the mean expected one-step loss of some posterior draws, by Fan's inequality.
+
+    Parameters
+    ----------
+    losses : iterable of ndarray of shape (n_steps, n_draws)
+        The one-step losses in time order, block by block. A row of NaN is left out.
+    weights : ndarray of shape (n_draws,)
+        The weights of the draws, with sum 1.
+    divergence : float
+        The weighted mean, over these draws, of the log ratio of the posterior to the prior.
+    price : float
+        Nats for what the prior took from the data.
+    confidence : float
+    unit_range : bool, default=False
+        Whether the loss is known to lie in [0, 1], so that no cap has to be chosen and paid for.
+    assumptions : tuple of str, default=()
+        What else was taken from the data, unpaid.
+
+    Returns
+    -------
+    Certificate
+    """
+    tally, n_steps = np.zeros((5, len(weights))), 0
+    for block in losses:
+        n_steps = _accumulate(np.ascontiguousarray(block), tally, n_steps)
+    first, total, scatter, lowest, highest = tally
+    quantity = "the expected one-step loss along the observed path"
+    if not n_steps or not np.isfinite(scatter + total).all():
+        reason = "A step has infinite loss." if n_steps else "No step could be scored."
+        return Certificate(math.inf, confidence, quantity, assumptions, n_steps, notes=(reason,))
+
+    cap, width, cap_price = (1.0, 1.0, 0.0) if unit_range else _cover(lowest.min(), highest.max())
+    variation = weights @ (scatter + (first - cap + width / 2) ** 2) / width**2
+    halvings = np.arange(1, 121)
+    rates = 2 ** (-halvings / 2)
+    cost = divergence + price + cap_price + np.log(halvings * (halvings + 1) / (1 - confidence))
+    slack = width * np.min(((-np.log1p(-rates) - rates) * variation + cost) / rates) / n_steps
+    observed = float(weights @ total / n_steps)
+    terms = {"observed loss": observed, "slack": slack, "KL": divergence, "price": price + cap_price, "cap": cap}
+    notes = [] if unit_range else [f"A loss above {cap:.4g} counts as {cap:.4g}."]
+    if len(weights) > 1:
+        notes.append(f"It averages over the {len(weights):,} posterior draws that it was computed from.")
+    return Certificate(min(observed + slack, cap), confidence, quantity, assumptions, n_steps, terms, tuple(notes))
+
+
+def _cover(lowest: float, highest: float) -> tuple[float, float, float]:
+    """Return the cap and width of the narrowest interval on our grid that holds the losses, and its price."""
+    span = max(highest - lowest, 1e-9 * abs(highest)) or 1.0
+    for k in count(math.ceil(2 * math.log2(span))):
+        width = 2 ** (k / 2)
+        quarters = math.ceil(4 * highest / width)
+        if (quarters - 4) * width / 4 <= lowest:
+            break
+    return quarters * width / 4, width, integer_price([k, quarters])
+
+
+@compiled
+def _accumulate(losses: Array, tally: Array, n_steps: int) -> int:
+    """Update each draw's first loss, total, squared deviations from the running mean, least and greatest loss."""
+    for t in range(len(losses)):
+        if np.isnan(losses[t, 0]):
+            continue
+        for m in range(losses.shape[1] if n_steps == 0 else 0):
+            tally[0, m] = tally[3, m] = tally[4, m] = losses[t, m]
+        share = 1 / max(n_steps, 1)
+        for m in range(losses.shape[1]):
+            loss = losses[t, m]
+            tally[2, m] += (loss - tally[1, m] * share) ** 2 if n_steps else 0.0
+            tally[1, m] += loss
+            tally[3, m] = min(tally[3, m], loss)
+            tally[4, m] = max(tally[4, m], loss)
+        n_steps += 1
+    return n_steps

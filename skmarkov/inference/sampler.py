@@ -1,0 +1,153 @@
+"""Weighted draws from a log density: importance sampling, bridged by tempered SMC when its weights are uneven."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from skmarkov._typing import Array
+from skmarkov.inference.modes import LogDensity, Mode
+from skmarkov.inference.proposal import StudentMixture, log_sum_exp
+
+_PILOT = 400
+_MAX_STAGES = 40
+_MAX_SWEEPS = 40
+
+
+class Particles(NamedTuple):
+    """Weighted draws from a density, and an estimate of its integral.
+
+    `points` is (m, d). `weights` (m,) sum to 1, and `values` (m,) is the log density at the points. They are worth
+    `ess` independent draws. `n_iter` counts the stages of the bridge, and is 1 for plain importance sampling.
+    """
+
+    points: Array
+    weights: Array
+    values: Array
+    log_evidence: float
+    ess: float
+    converged: bool
+    n_iter: int
+
+
+def sample_posterior(
+    log_density: LogDensity,
+    modes: list[Mode],
+    min_ess: int,
+    rng: np.random.Generator,
+    report: Callable[[str], None] = lambda stage: None,
+) -> Particles:
+    """Draw from `log_density`, starting around its `modes`, until the draws are worth `min_ess` independent ones."""
+    proposal = StudentMixture.at(modes)
+    points, values, log_weights = np.empty((0, len(modes[0].point))), np.empty(0), np.empty(0)
+
+    def add(n_draws: float) -> None:
+        nonlocal points, values, log_weights
+        fresh = proposal.draw(int(n_draws), rng)
+        heights = log_density(fresh)
+        points, values = np.r_[points, fresh], np.r_[values, heights]
+        log_weights = np.r_[log_weights, heights - proposal.log_density(fresh)]
+        report("importance sampling")
+
+    add(_PILOT)
+    while (efficiency := effective_size(log_weights) / len(points)) > 0.2:
+        if efficiency * len(points) >= min_ess:
+            total = log_sum_exp(log_weights)
+            log_evidence, ess = float(total - np.log(len(points))), efficiency * len(points)
+            return Particles(points, np.exp(log_weights - total), values, log_evidence, ess, True, 1)
+        add(1.04 * min_ess / efficiency - len(points) + 16)
+    add(max(max(2 * min_ess, 1000) - len(points), 1))
+    return _Bridge(log_density, proposal, points, values, rng).cross(min_ess, report)
+
+
+def effective_size(log_weights: Array) -> float:
+    """Return how many equally weighted draws these weights are worth."""
+    if log_weights.max() == -np.inf:
+        return 0.0
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def resample(weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """Return `size` sorted indices by systematic resampling, so that each appears in proportion to its weight."""
+    edges = np.cumsum(weights)
+    return np.searchsorted(edges / edges[-1], (np.arange(size) + rng.random()) / size, side="right")
+
+
+class _Bridge:
+    """Particles on their way from the proposal q to the target p, through the densities q^(1 - t) p^t."""
+
+    def __init__(
+        self, log_density: LogDensity, proposal: StudentMixture, points: Array, values: Array, rng: np.random.Generator
+    ) -> None:
+        self.log_density, self.proposal, self.rng = log_density, proposal, rng
+        shuffled = rng.permutation(len(points))
+        self.points, self.values = points[shuffled], values[shuffled]
+        self.baseline = proposal.log_density(self.points)
+        self.temperature, self.log_evidence, self.stride = 0.0, 0.0, 0.5
+        # Particles with one ancestor are correlated until they move: `memory` is what is left of that ancestor.
+        self.family, self.memory = np.arange(len(points)), np.ones(len(points))
+
+    def cross(self, min_ess: int, report: Callable[[str], None]) -> Particles:
+        """Reweight, resample and move until the temperature is 1."""
+        n_points = len(self.points)
+        for n_iter in range(1, _MAX_STAGES + 1):  # noqa: B007
+            self._reweight(must_finish=n_iter == _MAX_STAGES)
+            is_last = self.temperature == 1
+            self._move(*((max(min_ess, 0.6 * n_points), 3 * _MAX_SWEEPS) if is_last else (0.6 * n_points, _MAX_SWEEPS)))
+            report("bridge")
+            if is_last:
+                break
+        ess, weights = self._ess(), np.full(n_points, 1 / n_points)
+        return Particles(self.points, weights, self.values, self.log_evidence, ess, ess >= min_ess, n_iter)
+
+    def _reweight(self, must_finish: bool) -> None:
+        """Raise the temperature as far as keeps half the effective size, and resample."""
+        gaps, rise = self.values - self.baseline, 1 - self.temperature
+        if not np.isfinite(gaps).any():
+            raise ValueError("The posterior density is zero at every draw; check `prior`, `fixed` and the loss.")
+        wanted = 0.5 * np.isfinite(gaps).sum()
+        if must_finish or effective_size(rise * gaps) >= wanted:
+            self.temperature = 1.0
+        else:
+            rise = np.exp(brentq(lambda x: effective_size(np.exp(x) * gaps) - wanted, -720, np.log(rise), xtol=0.01))
+            self.temperature = min(self.temperature + rise, 1.0)
+        total = log_sum_exp(rise * gaps)
+        self.log_evidence += float(total - np.log(len(gaps)))
+        parents = resample(np.exp(rise * gaps - total), len(gaps), self.rng)
+        self.points, self.values, self.baseline = self.points[parents], self.values[parents], self.baseline[parents]
+        self.family = np.where(self.memory > 0.5, self.family, -1 - np.arange(len(gaps)))[parents]
+        self.family, self.memory = np.unique(self.family, return_inverse=True)[1], np.ones(len(gaps))
+
+    def _ess(self) -> float:
+        shared = np.bincount(self.family, self.memory)
+        return float(len(self.memory) ** 2 / (len(self.memory) + shared @ shared - self.memory @ self.memory))
+
+    def _move(self, wanted_ess: float, max_sweeps: int) -> None:
+        """Take Metropolis steps, fresh draws and short strides in turn, until the particles have forgotten enough."""
+        middle = len(self.points) // 2
+        for sweep in range(max_sweeps):
+            if sweep % 10 == 0:  # each half moves by a fit to the other, since a fit to itself would favour its points
+                guides = [StudentMixture.fit(half, self.rng) for half in (self.points[middle:], self.points[:middle])]
+            is_fresh, candidates, correction = sweep % 2 == 0, [], []
+            for guide, half in zip(guides, (self.points[:middle], self.points[middle:]), strict=True):
+                if is_fresh:
+                    candidates.append(self.rng.permutation(guide.draw(len(half), self.rng)))
+                else:
+                    candidates.append(guide.step(half, self.stride, self.rng))
+                correction.append(guide.log_density(half) - guide.log_density(candidates[-1]))
+            accepted = self._accept(np.vstack(candidates), np.concatenate(correction))
+            self.memory[accepted] *= 0.0 if is_fresh else np.sqrt(1 - self.stride**2)
+            if not is_fresh:
+                self.stride = min(1.0, self.stride * np.exp(2 * (accepted.mean() - 0.3)))
+            if sweep and self._ess() >= wanted_ess:
+                break
+
+    def _accept(self, candidates: Array, correction: Array) -> Array:
+        values, baseline = self.log_density(candidates), self.proposal.log_density(candidates)
+        gain = self.temperature * (values - self.values) + (1 - self.temperature) * (baseline - self.baseline)
+        accepted = gain + correction > -self.rng.exponential(size=len(gain))
+        self.points[accepted], self.values[accepted] = candidates[accepted], values[accepted]
+        self.baseline[accepted] = baseline[accepted]
+        return accepted

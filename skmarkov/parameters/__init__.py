@@ -1,0 +1,21 @@
+"""Parameters: named arrays, each with a prior and a chart to unconstrained coordinates."""
+
+from skmarkov.parameters.base import Parameter
+from skmarkov.parameters.entrywise import Distributed, Entrywise, Finite, Positive, Real
+from skmarkov.parameters.matrices import Covariance, Simplex
+from skmarkov.parameters.space import ParameterSpace
+from skmarkov.parameters.units import Units, integer_price
+
+__all__ = [
+    "Covariance",
+    "Distributed",
+    "Entrywise",
+    "Finite",
+    "Parameter",
+    "ParameterSpace",
+    "Positive",
+    "Real",
+    "Simplex",
+    "Units",
+    "integer_price",
+]

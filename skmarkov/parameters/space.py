@@ -1,0 +1,108 @@
+"""All the parameters of a model as one vector."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from skmarkov._typing import Array, Draws, Seed
+from skmarkov.parameters.base import Parameter
+from skmarkov.parameters.entrywise import MAX_ATOMS, Finite
+
+
+class ParameterSpace(Mapping[str, Parameter]):
+    """Named parameters under the user's priors and fixed values, charted by one vector of coordinates.
+
+    Parameters
+    ----------
+    parameters : dict of str to Parameter
+        The model's parameters with their default priors.
+    prior, fixed : dict, optional
+        The user's priors and known values, keyed by name.
+
+    Attributes
+    ----------
+    size : int
+        The number of coordinates.
+    slices : dict of str to slice
+        Where each parameter's coordinates lie.
+    """
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Parameter],
+        prior: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+    ) -> None:
+        priors, values = _by_name("prior", prior, parameters), _by_name("fixed", fixed, parameters)
+        self.parameters, self.slices, self.size = {}, {}, 0
+        for name, default in parameters.items():
+            try:
+                self.parameters[name] = default.given(priors.get(name), values.get(name))
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"The `prior` or `fixed` value of {name!r} is invalid: {error}.") from error
+            self.slices[name] = slice(self.size, self.size + self[name].size)
+            self.size = self.slices[name].stop
+
+    def __getitem__(self, name: str) -> Parameter:
+        return self.parameters[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.parameters)
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    @property
+    def price(self) -> float:
+        """Nats that a bound must pay for the priors that were scaled from the data."""
+        return float(sum(parameter.price for parameter in self.values()))
+
+    def constrain(self, points: Array) -> Draws:
+        """Map coordinates (m, size) to a dict of values, draws first."""
+        return {name: self[name].constrain(points[:, where]) for name, where in self.slices.items()}
+
+    def unconstrain(self, draws: Draws) -> Array:
+        """Map a dict of values, draws first, to coordinates (m, size)."""
+        return np.hstack([parameter.unconstrain(draws[name]) for name, parameter in self.items()])
+
+    def log_density_terms(self, points: Array) -> Array:
+        """Return the independent terms (m, n_terms) of the log prior density of coordinates (m, size)."""
+        return np.hstack([self[name].log_density(points[:, where]) for name, where in self.slices.items()])
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log prior density (m,) of coordinates (m, size)."""
+        return self.log_density_terms(points).sum(1)
+
+    def draw(self, n_draws: int, rng: np.random.Generator) -> Array:
+        """Draw coordinates (n_draws, size) from the prior."""
+        return np.hstack([parameter.draw(n_draws, rng) for parameter in self.values()])
+
+    def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
+        """Draw a dict of values, draws first, from the prior."""
+        return self.constrain(self.draw(size, np.random.default_rng(random_state)))
+
+    def atoms(self) -> tuple[Array, Array] | None:
+        """Return every point (m, size) and its log prior mass (m,) if the space is a small finite set, else None."""
+        entries = [parameter for parameter in self.values() for _ in range(parameter.size)]
+        finite = [entry for entry in entries if isinstance(entry, Finite)]
+        if len(finite) < len(entries) or sum(np.log(len(entry.atoms)) for entry in finite) > np.log(MAX_ATOMS):
+            return None
+        points, log_mass = np.zeros((1, 0)), np.zeros(1)
+        for entry in finite:
+            points = np.c_[
+                points.repeat(len(entry.atoms), axis=0), np.tile(entry._coordinate(entry.atoms), len(points))
+            ]
+            log_mass = np.add.outer(log_mass, np.log(entry.masses)).ravel()
+        return points, log_mass
+
+
+def _by_name(argument: str, given: Mapping[str, Any] | None, parameters: Mapping[str, Parameter]) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f"`{argument}` must be a dict keyed by {list(parameters)}; got {given!r}.")
+    if unknown := [name for name in given if name not in parameters]:
+        raise ValueError(f"`{argument}` names {unknown}, but this model's parameters are {list(parameters)}.")
+    return given
