@@ -1,0 +1,6 @@
+"""Read the user's containers, so that all other code sees only values and sequence offsets."""
+
+from skmarkov._sequences.containers import read
+from skmarkov._sequences.table import Table
+
+__all__ = ["Table", "read"]

@@ -1,0 +1,174 @@
+"""Turn each kind of container into columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from narwhals.dependencies import is_into_dataframe, is_into_series
+from scipy.sparse import issparse
+
+from skmarkov._sequences.columns import MISSING, Column, as_column, expand
+from skmarkov._typing import Array
+
+_TEXT = (nw.String, nw.Categorical, nw.Enum)
+
+
+@dataclass(eq=False)
+class Cells:
+    """The columns of a container, its rows in the caller's order."""
+
+    columns: list[Column]
+    names: list[str] | None = None
+    block: Array | None = None  # all the columns as one numeric array, if that is how they came
+    flat: bool = False  # whether they came as a 1-D list or array, which might be one row or one column
+
+
+def is_sequence(item: Any) -> bool:
+    """Tell an array, Series or frame from a plain list or a single value."""
+    return bool(getattr(item, "shape", ()))
+
+
+def is_collection(X: Any) -> bool:
+    """Tell whether X holds several sequences. Types decide, never lengths."""
+    is_list = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1)
+    return is_list and len(X) > 0 and is_sequence(X[0])
+
+
+def as_array(X: Any, source: str) -> Array:
+    """Return X as an array that keeps each value's type, with NaN or None for a masked entry."""
+    if type(X) is np.ndarray:
+        return X
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        return np.where(X.mask, np.nan if X.dtype.kind in "iuf" else np.array(None), X.data)
+    if issparse(X):
+        raise TypeError(f"Sparse data is not supported: pass {source}.toarray().")
+    if isinstance(X, str | bytes):
+        raise ValueError(
+            f"{source} is a single string. For one step per character, pass list({source}). "
+            "If it names a file, read the file first, for example with pandas.read_csv."
+        )
+    if hasattr(X, "__array__"):
+        return np.asarray(X)
+    if isinstance(X, Sequence):
+        return _from_lists(X, source)
+    raise TypeError(
+        f"{source} must be an array, a list, a Series or a data frame, not a {type(X).__name__}. "
+        "Collect a lazy frame or an iterator first."
+    )
+
+
+def _from_lists(X: Sequence[Any], source: str) -> Array:
+    try:
+        return np.array(X, dtype=object)
+    except ValueError as error:
+        raise ValueError(f"{source} mixes lists and arrays. For several sequences, make each an array.") from error
+
+
+def check_shape(shape: tuple[int, ...], source: str) -> None:
+    if len(shape) not in (1, 2):
+        raise ValueError(
+            f"{source} has shape {shape}. A sequence is (n_steps, n_variables), "
+            "and several are a list of those or one (n_sequences, n_steps, n_variables) array."
+        )
+    if 0 in shape:
+        lacking = "sample" if shape[0] == 0 else "feature"
+        raise ValueError(f"{source} is empty: found 0 {lacking}(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def from_one(X: Any, source: str) -> Cells:
+    """Read a container that is not a list of sequences."""
+    if isinstance(X, np.ndarray) or not (is_into_dataframe(X) or is_into_series(X)):
+        return from_array(as_array(X, source), source)
+    data = nw.from_native(X, allow_series=True)
+    check_shape(data.shape, source)
+    if isinstance(data, nw.Series):
+        names = [data.name] if isinstance(data.name, str) and data.name else None
+        return Cells([from_series(_titles(names, 1, source)[0], data)], names)
+    names = [str(name) for name in data.columns]
+    return Cells(list(map(from_series, _titles(names, len(names), source), data.iter_columns())), names)
+
+
+def from_array(values: Array, source: str, names: list[str] | None = None, declared: Sequence[int] = ()) -> Cells:
+    check_shape(values.shape, source)
+    block = values.reshape(len(values), -1)
+    titles = _titles(names, block.shape[1], source)
+    columns = [as_column(title, block[:, j], j in declared) for j, title in enumerate(titles)]
+    return Cells(columns, names, block if block.dtype.kind in "iuf" else None, flat=values.ndim == 1)
+
+
+def from_series(title: str, series: nw.Series[Any]) -> Column:
+    """Read one column. Text is hashed by the frame's own library, and only the distinct values come to Python."""
+    dtype = series.dtype
+    if dtype.is_nested():
+        return as_column(title, np.fromiter(series.to_list(), object))
+    if dtype not in _TEXT or getattr(series.to_native(), "dtype", None) is np.dtype(object):
+        return as_column(title, series.to_numpy())
+    present = series.drop_nulls()
+    distinct = present.unique().to_list()
+    index = np.full(len(series), MISSING)
+    if not distinct:
+        return as_column(title, np.full(len(series), np.nan))
+    codes = present.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64)
+    index[~series.is_null().to_numpy()] = codes.to_numpy()
+    return expand(as_column(title, np.fromiter(distinct, object), dtype == nw.Enum).encoded, index)
+
+
+def from_many(items: Sequence[Any], source: str) -> tuple[Cells, Array]:
+    """Join a list of sequences end to end. Return the cells and each sequence's length."""
+    for i, item in enumerate(items):
+        if not is_sequence(item):
+            raise ValueError(
+                f"{source}[0] is a sequence but {source}[{i}] is a {type(item).__name__}. "
+                "For several sequences, make each an array, a Series or a data frame."
+            )
+    values, lengths = _concatenate([as_array(item, source) for item in items], source)
+    if isinstance(items[0], np.ndarray):
+        _check_same_columns(items, source)
+        return replace(from_array(values, source), flat=False), lengths
+    # Arrays forget which columns were categorical, so the first sequence speaks for all.
+    _check_same_columns(items, source)
+    first = from_one(items[0], source)
+    declared = [j for j, column in enumerate(first.columns) if getattr(column, "declared", False)]
+    cells = from_array(values, source, first.names, declared)
+    columns = [
+        new.encoded if old.kind == "label" else new for old, new in zip(first.columns, cells.columns, strict=True)
+    ]
+    return Cells(columns, first.names, cells.block), lengths
+
+
+def _concatenate(arrays: list[Array], source: str) -> tuple[Array, Array]:
+    shapes = [array.shape for array in arrays]
+    for shape in dict.fromkeys(shapes):
+        check_shape(shape, f"{source}[{shapes.index(shape)}]")
+    widths = {shape[1:] for shape in shapes}
+    if widths == {(), (1,)}:
+        arrays = [array.ravel() for array in arrays]
+    elif len(widths) > 1:
+        other = next(i for i, shape in enumerate(shapes) if shape[1:] != shapes[0][1:])
+        raise ValueError(
+            f"Every sequence needs the same columns, but {source}[0] has shape {shapes[0]} and {source}[{other}] "
+            f"has shape {shapes[other]}. Rows are time steps and columns are variables."
+        )
+    kinds = {array.dtype.kind for array in arrays}
+    alike = len(kinds) == 1 or kinds <= set("iuf")  # otherwise NumPy would write the numbers as text
+    return np.concatenate(arrays, dtype=None if alike else object), np.array([shape[0] for shape in shapes])
+
+
+def _check_same_columns(items: Sequence[Any], source: str) -> None:
+    frames = {kind for kind in set(map(type, items)) if hasattr(kind, "columns")}
+    headers = [(i, list(item.columns)) for i, item in enumerate(items) if type(item) in frames]
+    for i, header in headers:
+        if header != headers[0][1]:
+            raise ValueError(
+                f"Every sequence needs the same columns in the same order, but {source}[{headers[0][0]}] has "
+                f"{headers[0][1]} and {source}[{i}] has {header}."
+            )
+
+
+def _titles(names: list[str] | None, n_columns: int, source: str) -> list[str]:
+    """Return what messages call each column."""
+    if names is None and n_columns == 1:
+        return [source]
+    return [f"Column {name!r} of {source}" for name in names or range(n_columns)]

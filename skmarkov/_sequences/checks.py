@@ -1,0 +1,254 @@
+"""Recognise input that can be read, but not as its owner meant, and say how to fix it."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+
+from skmarkov._sequences.columns import Column, Labels, Numbers, show
+from skmarkov._typing import Array
+
+_FEW = 20  # up to this many distinct values look like codes
+_EVIDENCE = 8  # steps before a pattern is taken for more than chance
+
+_SEVERAL = "For several sequences, pass a list of arrays, or a data frame with sequence_column set to its column of ids"
+_DECLARE = (
+    "If the labels are meant as they stand, declare them with pandas.Categorical(..., ordered=True) or polars.Enum, "
+    "or encode them as integers."
+)
+
+_NO_NAME = re.compile(r"Unnamed: \d+|_duplicated_\d+|")
+_ID_NAME = re.compile(r"(?i:(.*[ _.])?id)|.*[a-z](Id|ID)")
+_GROUP_NAME = re.compile(r"(?i)seq|sequence|subject|patient|participant|user|session|trial")
+_TIME_NAME = re.compile(
+    r"(?i)t|index|(.*[ _.])?(time|timestamp|date|datetime|year|quarter|month|week|day|step|period)s?"
+)
+_YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d([-/]\d\d([ T][\d:.]+)?)?|-?Q[1-4])")
+_DATE = re.compile(rf"{_YEAR_FIRST.pattern}|\d\d?[-/.]\d\d?[-/.]\d{{4}}.*|\d\d?/\d\d?/\d\d|\d\d?:\d\d:\d\d.*")
+_INTEGER = re.compile(r"[-+−]?(0|[1-9]\d*)")  # a leading zero marks a code
+_NUMBER = re.compile(r"(?!0\d)[-+−(]?[$€£]?\s?-?(\d+([.,'’\s]\d+)*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?")
+_NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "null", "NULL"}
+_NO_NUMBER = {"?", ".", "-", "--", "–", "—", "None", "missing"}
+
+
+def check_y(y: Any, n_rows: int, n_items: int) -> None:
+    """Catch the lengths of sequences passed in the place of `y`, as hmmlearn takes them."""
+    if y is None:
+        return
+    shape = (len(y),) if isinstance(y, list | tuple) else y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    if shape[:1] not in ((n_rows,), (n_items,)):
+        raise ValueError(
+            f"The second argument of fit is y, which is ignored but must be as long as X: X has {n_rows} rows and y "
+            f"has shape {shape}. It does not take the lengths of sequences. {_SEVERAL}: "
+            "fit(np.split(X, np.cumsum(lengths)[:-1]))."
+        )
+
+
+def check_time_index(X: Any, offsets: Array, order: Array | None = None, source: str = "X") -> None:
+    """Refuse a pandas index of times that steps backwards within a sequence."""
+    if not (is_pandas_like_dataframe(X) or is_pandas_like_series(X)):
+        return
+    index = X.index.get_level_values(-1)
+    if not _is_time(index) or index.is_monotonic_increasing:
+        return
+    times = index if order is None else index[order]
+    backwards = np.asarray(times[1:] < times[:-1]) & _within(offsets)
+    if backwards.any():
+        row = backwards.argmax()
+        raise ValueError(
+            f"The time index of {source} runs backwards, from {times[row]} to {times[row + 1]}, but rows must be "
+            f"oldest first, not newest first. Call {source}.sort_index(). If time restarts because a new sequence "
+            "begins, set sequence_column. If the order is right, drop the index with reset_index(drop=True)."
+        )
+
+
+def _is_time(index: Any) -> bool:
+    if index.dtype.kind in "iuf":
+        return index.name != "index" and bool(_TIME_NAME.fullmatch(str(index.name))) and not index.hasnans
+    if index.dtype.kind in "mM" or index.inferred_type in ("period", "date"):
+        return True
+    return index.inferred_type == "string" and bool(_YEAR_FIRST.fullmatch(str(index[0])))
+
+
+def _within(offsets: Array) -> Array:
+    """Return, for each pair of neighbouring rows, whether they belong to one sequence."""
+    within = np.ones(offsets[-1] - 1, bool)
+    within[offsets[1:-1] - 1] = False
+    return within
+
+
+def check_ids(ids: Labels) -> None:
+    if ids.missing().any():
+        raise ValueError(
+            f"{ids.title} is missing in {ids.missing().sum()} row(s), first at position {ids.missing().argmax()}. "
+            "Drop empty rows, and give every other row the id of its sequence."
+        )
+
+
+def check_names(columns: list[Column], names: list[str] | None) -> None:
+    """Recognise the headers that a misread CSV file leaves."""
+    for column, name in zip(columns, names or (), strict=False):
+        if _NO_NAME.fullmatch(name) and len(columns) > 1:
+            raise ValueError(
+                f"{column.title} had no name in its file. If it is a saved index or is empty, leave it out "
+                "(index_col=0 in pandas.read_csv). If a title stands above the header, skip it (skiprows)."
+            )
+        separator = re.search(r"[;\t|]", name)
+        if separator and len(columns) == 1 and column.kind == "label":
+            raise ValueError(
+                f"{column.title} looks like several columns read as one. "
+                f"Read the file again with {separator.group()!r} as the separator."
+            )
+
+
+def check_observed(columns: list[Column]) -> None:
+    for column in columns:
+        if column.take(np.array([0])).missing().all() and column.missing().all():
+            raise ValueError(f"{column.title} has no value to learn from: all are missing. Fill it or leave it out.")
+
+
+def check_not_wide(columns: list[Column]) -> None:
+    """Catch a panel with a row for each subject and a column for each time: its columns share a few values."""
+    labels = [column.labels.tolist() for column in columns if isinstance(column, Labels)]
+    shared_labels = len(set().union(*labels)) < sum(map(len, labels))
+    if not shared_labels and not _share_codes(columns):
+        return
+    message = (
+        f"X reads as one sequence of {len(columns[0])} steps and {len(columns)} variables, but its columns share "
+        "their values like a wide panel, with a row for each subject and a column for each time. If it is a panel, "
+        "pass each row as a sequence, without any column of ids: list(np.asarray(X)). If the columns are variables, "
+        "pass [X]."
+    )
+    if shared_labels:
+        raise ValueError(message)
+    warnings.warn(message, UserWarning, stacklevel=4)
+
+
+def _share_codes(columns: list[Column]) -> bool:
+    if len(columns) < 3 or any(column.kind != "integer" for column in columns):
+        return False
+    values = [column.encoded.labels for column in columns]
+    return len(np.unique(np.concatenate(values))) <= min(_FEW, sum(map(len, values)) - 1)
+
+
+def check_variables(columns: list[Column], names: list[str] | None, offsets: Array) -> None:
+    """Refuse the columns of a frame that say when or whose a row is."""
+    for column, name in zip(columns, names or (), strict=False):
+        if len(columns) > 1 and _is_id(column, name):
+            raise ValueError(
+                f"{column.title} looks like an id, not a variable. Set sequence_column={name!r} if it tells "
+                "sequences apart, or leave it out. If it is a variable, rename it."
+            )
+        if isinstance(column, Numbers) and _is_clock(column, name, offsets, alone=len(columns) == 1):
+            raise ValueError(
+                f"{column.title} looks like a date, a time or a row number, not a variable. Sort the rows by it, "
+                "oldest first, and leave it out. If it is a variable, pass X as an array."
+            )
+
+
+def _is_id(column: Column, name: str) -> bool:
+    return column.kind != "real" and bool(_ID_NAME.fullmatch(name) or _GROUP_NAME.fullmatch(name))
+
+
+def _is_clock(column: Numbers, name: str, offsets: Array, alone: bool) -> bool:
+    """Tell whether a column is named like a time and moves one way, or counts the rows beside other columns."""
+    named = _TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name)
+    if not named and (alone or column.kind == "real"):
+        return False
+    steps = np.diff(column.values.astype(np.float64))[_within(offsets)]
+    steps = steps[~np.isnan(steps)]
+    if np.count_nonzero(steps) < (2 if named and not alone else _EVIDENCE):
+        return False
+    if named and not alone:
+        return bool((steps >= 0).all() or (steps <= 0).all())
+    return bool((steps == steps[0]).all())
+
+
+def check_text(columns: list[Column]) -> None:
+    """Refuse text that is probably not a set of labels, or not a clean one."""
+    for column in columns:
+        if isinstance(column, Labels) and column.is_text and not column.declared:
+            labels = [
+                label.decode("latin-1") if isinstance(label, bytes) else label for label in column.labels.tolist()
+            ]
+            counts = np.bincount(column.index + 1)[1:]
+            for doubts in (_doubt_dates, _doubt_numbers, _doubt_repeats, _doubt_spelling):
+                for doubt in doubts(labels, counts):
+                    raise ValueError(f"{column.title} {doubt} {_DECLARE}")
+            if " " in labels:
+                warnings.warn(
+                    f"{column.title} holds a space among single characters, and it counts as a label. "
+                    f"If it marks a missing value, replace it with None. {_DECLARE}",
+                    UserWarning,
+                    stacklevel=4,
+                )
+
+
+def _doubt_dates(labels: list[str], counts: Array) -> Iterator[str]:
+    dates = list(filter(_DATE.fullmatch, labels))
+    if 2 * len(dates) > len(labels):
+        yield f"holds dates or times, such as {show(dates)}. Sort the rows by it, oldest first, and leave it out."
+
+
+def _doubt_numbers(labels: list[str], counts: Array) -> Iterator[str]:
+    numbers = list(filter(_NUMBER.fullmatch, labels))
+    if 2 * len(numbers) <= len(labels):
+        return
+    words = sorted(set(labels).difference(numbers))
+    fractions = [number for number in numbers if not _INTEGER.fullmatch(number)]
+    measured = len(numbers) > _FEW and (words or 4 * len(numbers) > counts.sum())
+    if fractions or measured or _NO_NUMBER.intersection(words):
+        among = f", among other text: {show(words)}" if words else ""
+        yield (
+            f"holds numbers read as text, such as {show(fractions or numbers)}{among}. Convert it to numbers, or read "
+            "the file again with its decimal mark, thousands separator, missing-value marker and header row."
+        )
+
+
+def _doubt_repeats(labels: list[str], counts: Array) -> Iterator[str]:
+    longest, n_letters = max(map(len, labels)), len(set("".join(labels)))
+    spelled_out = counts.max() == 1 and (longest >= _FEW or (longest >= 4 and n_letters <= 5))
+    if spelled_out or (len(labels) >= _FEW and len(labels) > 0.9 * counts.sum()):
+        yield (
+            f"has {len(labels)} different labels in {counts.sum()} rows, such as {show(labels)}, and each would be a "
+            "state. If they are ids or dates, leave the column out. If each string is a whole sequence, pass "
+            "[np.array(list(s)) for s in strings]."
+        )
+
+
+def _doubt_spelling(labels: list[str], counts: Array) -> Iterator[str]:
+    markers = sorted(_NO_VALUE.intersection(labels))
+    if markers:
+        yield f"holds the text {show(markers)}, which usually marks a missing value. Replace it with None."
+    spellings: dict[str, str] = {}
+    for label in labels:
+        other = spellings.setdefault(_fold(label), label)
+        if other != label:
+            yield (
+                f"has labels that differ only in letter case or spacing, such as {other!r} and {label!r}. "
+                "If they are one label, spell them alike, for example with .str.lower()."
+            )
+
+
+def _fold(label: Any) -> str:
+    return " ".join(str(label).casefold().split()) or label
+
+
+def check_unseen(column: Labels, labels: Any) -> None:
+    """Warn of an unseen label that is a known one in another spelling or type."""
+    unseen = column.labels[column.positions(labels) == len(labels)].tolist()
+    if not unseen or column.declared:
+        return
+    known = {_fold(label): label for label in np.asarray(labels, dtype=object).tolist()}
+    for label in unseen:
+        if _fold(label) in known:
+            warnings.warn(
+                f"{column.title} holds {label!r}, which counts as unseen, though it differs from the known label "
+                f"{known[_fold(label)]!r} only in letter case, spacing or type. If they are one label, write them alike.",
+                UserWarning,
+                stacklevel=4,
+            )
+            return

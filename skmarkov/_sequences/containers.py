@@ -1,0 +1,100 @@
+"""Decide which rows of the user's container form which sequence."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from narwhals.dependencies import is_into_dataframe, is_into_series
+
+from skmarkov._sequences import checks
+from skmarkov._sequences.cells import as_array, from_array, from_many, from_one, from_series, is_collection
+from skmarkov._sequences.columns import Labels
+from skmarkov._sequences.table import Layout, Table
+from skmarkov._typing import Array
+
+
+def read(X: Any, sequence_column: Hashable | None = None) -> Table:
+    """Read one sequence or several, without changing X.
+
+    Parameters
+    ----------
+    X : array, Series, data frame or list
+        One sequence, with a row for each step, oldest first. A list of arrays, Series or frames is several
+        sequences, and so is an array of shape (n_sequences, n_steps, n_variables).
+    sequence_column : str, optional
+        The column of a data frame that says which sequence each row belongs to.
+
+    Returns
+    -------
+    Table
+        The rows, grouped by sequence. It may share memory with X.
+    """
+    if sequence_column is not None:
+        return _read_long(X, sequence_column)
+    if is_collection(X):
+        return _read_list(X)
+    if not isinstance(X, np.ndarray) and (is_into_dataframe(X) or is_into_series(X)):
+        return _read_frame(X)
+    return _read_array(as_array(X, "X"))
+
+
+def _read_array(X: Array) -> Table:
+    if X.ndim == 3:
+        n_sequences, n_steps, n_columns = X.shape
+        cells = from_array(X.reshape(n_sequences * n_steps, n_columns), "X")
+        return Table(cells, Layout(n_steps * np.arange(n_sequences + 1), "stack"))
+    cells = from_array(X, "X")
+    if X.ndim == 1 and cells.columns[0].kind == "real":
+        raise ValueError(
+            "Expected a 2D array, got a 1D array of floats instead. Reshape your data with X.reshape(-1, 1) if it is "
+            "one variable over time, or with X.reshape(1, -1) if it is a single step."
+        )
+    return Table(cells, Layout(np.array([0, len(X)])))
+
+
+def _read_frame(X: Any) -> Table:
+    cells, layout = from_one(X, "X"), Layout(np.array([0, len(X)]))
+    checks.check_time_index(X, layout.offsets)
+    return Table(cells, layout, X)
+
+
+def _read_list(X: Any) -> Table:
+    cells, lengths = from_many(X, "X")
+    for i, item in enumerate(X):
+        if not isinstance(item, np.ndarray):
+            checks.check_time_index(item, np.array([0, lengths[i]]), source=f"X[{i}]")
+    return Table(cells, Layout(np.append(0, np.cumsum(lengths)), "list"), X[0])
+
+
+def _read_long(X: Any, name: Any) -> Table:
+    if not is_into_dataframe(X):
+        raise ValueError(
+            f"sequence_column={name!r} needs X to be one data frame, not a {type(X).__name__}. Leave it as None for "
+            "an array or a list of sequences. In a pipeline, keep frames with set_output(transform='pandas')."
+        )
+    frame = nw.from_native(X, eager_only=True)
+    if name not in frame.columns:
+        raise ValueError(
+            f"sequence_column={name!r} is not among the columns of X, {frame.columns}. "
+            "If it is in the index, call X.reset_index()."
+        )
+    cells = from_one(frame.drop([name]).to_native(), "X")
+    ids = frame.get_column(name)
+    ids = ids.rank("dense") if ids.dtype.is_temporal() else ids
+    layout = _group(from_series(f"The sequence column {name!r}", ids).encoded)
+    checks.check_time_index(X, layout.offsets, layout.order)
+    return Table(cells, layout, X)
+
+
+def _group(ids: Labels) -> Layout:
+    """Bring each sequence's rows together. Sequences keep the order in which they first appear."""
+    checks.check_ids(ids)
+    starts = np.append(0, np.flatnonzero(np.diff(ids.index)) + 1)
+    if len(starts) == len(ids.labels):
+        return Layout(np.append(starts, len(ids)))
+    first_rows = np.full(len(ids.labels), len(ids))
+    np.minimum.at(first_rows, ids.index[starts], starts)
+    ranks = np.argsort(np.argsort(first_rows))
+    sequence = ranks.astype(np.min_scalar_type(len(ranks)))[ids.index]  # narrow integers sort in linear time
+    return Layout(np.append(0, np.cumsum(np.bincount(sequence))), order=np.argsort(sequence, kind="stable"))
