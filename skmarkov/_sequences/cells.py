@@ -1,7 +1,7 @@
 """Turn each kind of container into columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
@@ -9,7 +9,7 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from scipy.sparse import issparse
 
-from skmarkov._sequences.columns import MISSING, Column, as_column, expand
+from skmarkov._sequences.columns import MISSING, Column, Labels, as_column, expand
 from skmarkov._typing import Array
 
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
@@ -22,7 +22,19 @@ class Cells:
     columns: list[Column]
     names: list[str] | None = None
     block: Array | None = None  # all the columns as one numeric array, if that is how they came
-    flat: bool = False  # whether they came as a 1-D list or array, which might be one row or one column
+
+
+def is_frame(X: Any) -> bool:
+    return not isinstance(X, np.ndarray) and is_into_dataframe(X)
+
+
+def has_schema(X: Any) -> bool:
+    """Tell whether X knows more about its columns than an array would: their names, or that they are categorical."""
+    return not isinstance(X, np.ndarray) and (is_into_dataframe(X) or is_into_series(X) or _is_categorical(X))
+
+
+def _is_categorical(X: Any) -> bool:
+    return type(X).__name__ == "Categorical"  # what pandas.cut returns for an array
 
 
 def is_sequence(item: Any) -> bool:
@@ -79,9 +91,9 @@ def check_shape(shape: tuple[int, ...], source: str) -> None:
 
 def from_one(X: Any, source: str) -> Cells:
     """Read a container that is not a list of sequences."""
-    if isinstance(X, np.ndarray) or not (is_into_dataframe(X) or is_into_series(X)):
+    if not has_schema(X):
         return from_array(as_array(X, source), source)
-    data = nw.from_native(X, allow_series=True)
+    data = nw.new_series("", X, backend="pandas") if _is_categorical(X) else nw.from_native(X, allow_series=True)
     check_shape(data.shape, source)
     if isinstance(data, nw.Series):
         names = [data.name] if isinstance(data.name, str) and data.name else None
@@ -95,7 +107,7 @@ def from_array(values: Array, source: str, names: list[str] | None = None, decla
     block = values.reshape(len(values), -1)
     titles = _titles(names, block.shape[1], source)
     columns = [as_column(title, block[:, j], j in declared) for j, title in enumerate(titles)]
-    return Cells(columns, names, block if block.dtype.kind in "iuf" else None, flat=values.ndim == 1)
+    return Cells(columns, names, block if block.dtype.kind in "iuf" else None)
 
 
 def from_series(title: str, series: nw.Series[Any]) -> Column:
@@ -107,9 +119,9 @@ def from_series(title: str, series: nw.Series[Any]) -> Column:
         return as_column(title, series.to_numpy())
     present = series.drop_nulls()
     distinct = present.unique().to_list()
-    index = np.full(len(series), MISSING)
     if not distinct:
         return as_column(title, np.full(len(series), np.nan))
+    index = np.full(len(series), MISSING)
     codes = present.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64)
     index[~series.is_null().to_numpy()] = codes.to_numpy()
     return expand(as_column(title, np.fromiter(distinct, object), dtype == nw.Enum).encoded, index)
@@ -123,19 +135,16 @@ def from_many(items: Sequence[Any], source: str) -> tuple[Cells, Array]:
                 f"{source}[0] is a sequence but {source}[{i}] is a {type(item).__name__}. "
                 "For several sequences, make each an array, a Series or a data frame."
             )
+    _check_same_names(items, source)
     values, lengths = _concatenate([as_array(item, source) for item in items], source)
-    if isinstance(items[0], np.ndarray):
-        _check_same_columns(items, source)
-        return replace(from_array(values, source), flat=False), lengths
-    # Arrays forget which columns were categorical, so the first sequence speaks for all.
-    _check_same_columns(items, source)
+    if not has_schema(items[0]):
+        return from_array(values, source), lengths
+    # An array forgets which columns were categorical, so the first sequence speaks for all.
     first = from_one(items[0], source)
-    declared = [j for j, column in enumerate(first.columns) if getattr(column, "declared", False)]
-    cells = from_array(values, source, first.names, declared)
-    columns = [
-        new.encoded if old.kind == "label" else new for old, new in zip(first.columns, cells.columns, strict=True)
-    ]
-    return Cells(columns, first.names, cells.block), lengths
+    labelled = {j: column for j, column in enumerate(first.columns) if isinstance(column, Labels)}
+    cells = from_array(values, source, first.names, [j for j, column in labelled.items() if column.declared])
+    cells.columns = [column.encoded if j in labelled else column for j, column in enumerate(cells.columns)]
+    return cells, lengths
 
 
 def _concatenate(arrays: list[Array], source: str) -> tuple[Array, Array]:
@@ -156,15 +165,15 @@ def _concatenate(arrays: list[Array], source: str) -> tuple[Array, Array]:
     return np.concatenate(arrays, dtype=None if alike else object), np.array([shape[0] for shape in shapes])
 
 
-def _check_same_columns(items: Sequence[Any], source: str) -> None:
-    frames = {kind for kind in set(map(type, items)) if hasattr(kind, "columns")}
-    headers = [(i, list(item.columns)) for i, item in enumerate(items) if type(item) in frames]
-    for i, header in headers:
-        if header != headers[0][1]:
-            raise ValueError(
-                f"Every sequence needs the same columns in the same order, but {source}[{headers[0][0]}] has "
-                f"{headers[0][1]} and {source}[{i}] has {header}."
-            )
+def _check_same_names(items: Sequence[Any], source: str) -> None:
+    frames = (i for i, item in enumerate(items) if is_frame(item))
+    headers = {tuple(nw.from_native(items[i]).columns): i for i in frames}
+    if len(headers) > 1:
+        (names, i), (others, j), *_ = headers.items()
+        raise ValueError(
+            f"Every sequence needs the same columns in the same order, but {source}[{i}] has {list(names)} "
+            f"and {source}[{j}] has {list(others)}."
+        )
 
 
 def _titles(names: list[str] | None, n_columns: int, source: str) -> list[str]:

@@ -1,24 +1,17 @@
-"""Recognise input that can be read, but not as its owner meant, and say how to fix it."""
+"""Recognise a table that can be read, but not as its owner meant, and say how to fix it."""
 
 import re
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
-from skmarkov._sequences.columns import Column, Labels, Numbers, show
+from skmarkov._sequences.columns import Column, Labels, Numbers
+from skmarkov._sequences.text import FEW, YEAR_FIRST
 from skmarkov._typing import Array
 
-_FEW = 20  # up to this many distinct values look like codes
 _EVIDENCE = 8  # steps before a pattern is taken for more than chance
-
-_SEVERAL = "For several sequences, pass a list of arrays, or a data frame with sequence_column set to its column of ids"
-_DECLARE = (
-    "If the labels are meant as they stand, declare them with pandas.Categorical(..., ordered=True) or polars.Enum, "
-    "or encode them as integers."
-)
 
 _NO_NAME = re.compile(r"Unnamed: \d+|_duplicated_\d+|")
 _ID_NAME = re.compile(r"(?i:(.*[ _.])?id)|.*[a-z](Id|ID)")
@@ -26,12 +19,6 @@ _GROUP_NAME = re.compile(r"(?i)seq|sequence|subject|patient|participant|user|ses
 _TIME_NAME = re.compile(
     r"(?i)t|index|(.*[ _.])?(time|timestamp|date|datetime|year|quarter|month|week|day|step|period)s?"
 )
-_YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d([-/]\d\d([ T][\d:.]+)?)?|-?Q[1-4])")
-_DATE = re.compile(rf"{_YEAR_FIRST.pattern}|\d\d?[-/.]\d\d?[-/.]\d{{4}}.*|\d\d?/\d\d?/\d\d|\d\d?:\d\d:\d\d.*")
-_INTEGER = re.compile(r"[-+−]?(0|[1-9]\d*)")  # a leading zero marks a code
-_NUMBER = re.compile(r"(?!0\d)[-+−(]?[$€£]?\s?-?(\d+([.,'’\s]\d+)*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?")
-_NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "null", "NULL"}
-_NO_NUMBER = {"?", ".", "-", "--", "–", "—", "None", "missing"}
 
 
 def check_y(y: Any, n_rows: int, n_items: int) -> None:
@@ -42,7 +29,8 @@ def check_y(y: Any, n_rows: int, n_items: int) -> None:
     if shape[:1] not in ((n_rows,), (n_items,)):
         raise ValueError(
             f"The second argument of fit is y, which is ignored but must be as long as X: X has {n_rows} rows and y "
-            f"has shape {shape}. It does not take the lengths of sequences. {_SEVERAL}: "
+            f"has shape {shape}. It does not take the lengths of sequences. For several sequences, pass a data "
+            "frame with sequence_column set to its column of ids, or a list of arrays: "
             "fit(np.split(X, np.cumsum(lengths)[:-1]))."
         )
 
@@ -51,8 +39,8 @@ def check_time_index(X: Any, offsets: Array, order: Array | None = None, source:
     """Refuse a pandas index of times that steps backwards within a sequence."""
     if not (is_pandas_like_dataframe(X) or is_pandas_like_series(X)):
         return
-    index = X.index.get_level_values(-1)
-    if not _is_time(index) or index.is_monotonic_increasing:
+    index = next(filter(_is_time, map(X.index.get_level_values, range(X.index.nlevels))), None)
+    if index is None or index.is_monotonic_increasing:
         return
     times = index if order is None else index[order]
     backwards = np.asarray(times[1:] < times[:-1]) & _within(offsets)
@@ -70,7 +58,7 @@ def _is_time(index: Any) -> bool:
         return index.name != "index" and bool(_TIME_NAME.fullmatch(str(index.name))) and not index.hasnans
     if index.dtype.kind in "mM" or index.inferred_type in ("period", "date"):
         return True
-    return index.inferred_type == "string" and bool(_YEAR_FIRST.fullmatch(str(index[0])))
+    return index.inferred_type == "string" and bool(YEAR_FIRST.fullmatch(str(index[0])))
 
 
 def _within(offsets: Array) -> Array:
@@ -130,8 +118,9 @@ def check_not_wide(columns: list[Column]) -> None:
 def _share_codes(columns: list[Column]) -> bool:
     if len(columns) < 3 or any(column.kind != "integer" for column in columns):
         return False
-    values = [column.encoded.labels for column in columns]
-    return len(np.unique(np.concatenate(values))) <= min(_FEW, sum(map(len, values)) - 1)
+    first_rows = np.arange(min(len(columns[0]), 1000))
+    values = [column.take(first_rows).encoded.labels for column in columns]
+    return len(np.unique(np.concatenate(values))) <= min(FEW, sum(map(len, values)) - 1)
 
 
 def check_variables(columns: list[Column], names: list[str] | None, offsets: Array) -> None:
@@ -165,90 +154,3 @@ def _is_clock(column: Numbers, name: str, offsets: Array, alone: bool) -> bool:
     if named and not alone:
         return bool((steps >= 0).all() or (steps <= 0).all())
     return bool((steps == steps[0]).all())
-
-
-def check_text(columns: list[Column]) -> None:
-    """Refuse text that is probably not a set of labels, or not a clean one."""
-    for column in columns:
-        if isinstance(column, Labels) and column.is_text and not column.declared:
-            labels = [
-                label.decode("latin-1") if isinstance(label, bytes) else label for label in column.labels.tolist()
-            ]
-            counts = np.bincount(column.index + 1)[1:]
-            for doubts in (_doubt_dates, _doubt_numbers, _doubt_repeats, _doubt_spelling):
-                for doubt in doubts(labels, counts):
-                    raise ValueError(f"{column.title} {doubt} {_DECLARE}")
-            if " " in labels:
-                warnings.warn(
-                    f"{column.title} holds a space among single characters, and it counts as a label. "
-                    f"If it marks a missing value, replace it with None. {_DECLARE}",
-                    UserWarning,
-                    stacklevel=4,
-                )
-
-
-def _doubt_dates(labels: list[str], counts: Array) -> Iterator[str]:
-    dates = list(filter(_DATE.fullmatch, labels))
-    if 2 * len(dates) > len(labels):
-        yield f"holds dates or times, such as {show(dates)}. Sort the rows by it, oldest first, and leave it out."
-
-
-def _doubt_numbers(labels: list[str], counts: Array) -> Iterator[str]:
-    numbers = list(filter(_NUMBER.fullmatch, labels))
-    if 2 * len(numbers) <= len(labels):
-        return
-    words = sorted(set(labels).difference(numbers))
-    fractions = [number for number in numbers if not _INTEGER.fullmatch(number)]
-    measured = len(numbers) > _FEW and (words or 4 * len(numbers) > counts.sum())
-    if fractions or measured or _NO_NUMBER.intersection(words):
-        among = f", among other text: {show(words)}" if words else ""
-        yield (
-            f"holds numbers read as text, such as {show(fractions or numbers)}{among}. Convert it to numbers, or read "
-            "the file again with its decimal mark, thousands separator, missing-value marker and header row."
-        )
-
-
-def _doubt_repeats(labels: list[str], counts: Array) -> Iterator[str]:
-    longest, n_letters = max(map(len, labels)), len(set("".join(labels)))
-    spelled_out = counts.max() == 1 and (longest >= _FEW or (longest >= 4 and n_letters <= 5))
-    if spelled_out or (len(labels) >= _FEW and len(labels) > 0.9 * counts.sum()):
-        yield (
-            f"has {len(labels)} different labels in {counts.sum()} rows, such as {show(labels)}, and each would be a "
-            "state. If they are ids or dates, leave the column out. If each string is a whole sequence, pass "
-            "[np.array(list(s)) for s in strings]."
-        )
-
-
-def _doubt_spelling(labels: list[str], counts: Array) -> Iterator[str]:
-    markers = sorted(_NO_VALUE.intersection(labels))
-    if markers:
-        yield f"holds the text {show(markers)}, which usually marks a missing value. Replace it with None."
-    spellings: dict[str, str] = {}
-    for label in labels:
-        other = spellings.setdefault(_fold(label), label)
-        if other != label:
-            yield (
-                f"has labels that differ only in letter case or spacing, such as {other!r} and {label!r}. "
-                "If they are one label, spell them alike, for example with .str.lower()."
-            )
-
-
-def _fold(label: Any) -> str:
-    return " ".join(str(label).casefold().split()) or label
-
-
-def check_unseen(column: Labels, labels: Any) -> None:
-    """Warn of an unseen label that is a known one in another spelling or type."""
-    unseen = column.labels[column.positions(labels) == len(labels)].tolist()
-    if not unseen or column.declared:
-        return
-    known = {_fold(label): label for label in np.asarray(labels, dtype=object).tolist()}
-    for label in unseen:
-        if _fold(label) in known:
-            warnings.warn(
-                f"{column.title} holds {label!r}, which counts as unseen, though it differs from the known label "
-                f"{known[_fold(label)]!r} only in letter case, spacing or type. If they are one label, write them alike.",
-                UserWarning,
-                stacklevel=4,
-            )
-            return

@@ -1,6 +1,5 @@
 """One variable: its numbers or labels, its gaps, and its encoding as integer codes."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -76,17 +75,13 @@ class Labels:
     def encoded(self) -> "Labels":
         return self
 
-    @property
-    def is_text(self) -> bool:
-        return self.labels.dtype.kind in "US"
-
     def missing(self) -> Array:
         return self.index == MISSING
 
     def numbers(self) -> Array:
-        if self.is_text:
+        if self.labels.dtype.kind not in "biuf":
             raise ValueError(
-                f"{self.title} holds text, such as {show(self.labels)}, where numbers are needed. "
+                f"{self.title} holds text or categories, such as {show(self.labels)}, where numbers are needed. "
                 "Convert it to numbers, leave it out, or choose a model for labels."
             )
         return np.append(self.labels.astype(np.float64), np.nan)[self.index]
@@ -109,9 +104,9 @@ class Labels:
 Column = Numbers | Labels
 
 
-def show(values: Iterable[Any], limit: int = 3) -> str:
+def show(values: Any) -> str:
     """Return the first few values, for a message."""
-    first = np.asarray(values, dtype=object)[:limit].tolist()
+    first = np.asarray(values, dtype=object)[:3].tolist()
     return ", ".join(repr(value) if len(repr(value)) <= 40 else f"{repr(value)[:37]}..." for value in first)
 
 
@@ -184,19 +179,20 @@ def _text(title: str, labels: Array, index: Array, declared: bool) -> Labels:
 def _from_objects(title: str, values: list[Any], declared: bool) -> Column:
     types = set(map(type, values))
     gaps = {kind for kind in types if kind.__name__ in _MISSING_TYPES}
-    for kind in types - gaps:
-        if issubclass(kind, _TIME_TYPES) or not issubclass(kind, str | bytes | Real | Decimal | np.bool_):
+    labels = {kind for kind in types if issubclass(kind, str | bytes | bool | np.bool_) or kind.__name__ == "Interval"}
+    for kind in types - gaps - labels:
+        if issubclass(kind, _TIME_TYPES) or not issubclass(kind, Real | Decimal):
             raise _unreadable(title, kind)
     if gaps:
         values = [np.nan if type(value) in gaps else value for value in values]
-    if any(issubclass(kind, str | bytes | bool | np.bool_) for kind in types):
+    if labels:
         return _from_labels(title, values, declared)
     whole = all(issubclass(kind, Integral) for kind in types) and -(2**63) <= min(values) <= max(values) < 2**63
     return as_column(title, np.array(values, dtype=np.int64 if whole else np.float64))
 
 
 def _from_labels(title: str, values: list[Any], declared: bool) -> Column:
-    """Read Python objects, some of them text or booleans, by hashing: NumPy would turn NaN into "nan"."""
+    """Read Python objects, some of them labels, by hashing: NumPy would turn NaN into "nan"."""
     positions = dict.fromkeys(values, MISSING)
     labels = [label for label in positions if label == label]
     text = [label for label in labels if isinstance(label, str | bytes)]
@@ -209,8 +205,10 @@ def _from_labels(title: str, values: list[Any], declared: bool) -> Column:
     positions.update(zip(labels, range(len(labels)), strict=True))
     index = np.fromiter(map(positions.__getitem__, values), np.int64, len(values))
     # str.__str__ gives the text of an enumeration's member, where NumPy would take its name.
-    labels = [str.__str__(label) if isinstance(label, str) else label for label in labels]
-    return expand(as_column(title, np.array(labels), declared), index)
+    distinct = np.array([str.__str__(label) if isinstance(label, str) else label for label in labels])
+    if distinct.dtype == object:  # the intervals of pandas.cut
+        return expand(Labels(title, *np.unique(distinct, return_inverse=True)), index)
+    return expand(as_column(title, distinct, declared), index)
 
 
 def expand(distinct: Column, index: Array) -> Column:
@@ -233,4 +231,6 @@ def _unreadable(title: str, kind: type) -> Exception:
             f"{title} holds lists. Nested lists are the rows of one sequence, so they must have equal lengths and "
             "hold single values. For several sequences, pass a list of arrays: [np.array(s) for s in sequences]."
         )
+    if kind is np.void:
+        return TypeError(f"{title} is a structured array. Pass it as a data frame, such as pandas.DataFrame(X).")
     return TypeError(f"{title} holds a {kind.__name__}, but each value of the argument must be a string or a number.")

@@ -5,10 +5,18 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_into_dataframe, is_into_series
 
 from skmarkov._sequences import checks
-from skmarkov._sequences.cells import as_array, from_array, from_many, from_one, from_series, is_collection
+from skmarkov._sequences.cells import (
+    as_array,
+    from_array,
+    from_many,
+    from_one,
+    from_series,
+    has_schema,
+    is_collection,
+    is_frame,
+)
 from skmarkov._sequences.columns import Labels
 from skmarkov._sequences.table import Layout, Table
 from skmarkov._typing import Array
@@ -34,7 +42,7 @@ def read(X: Any, sequence_column: Hashable | None = None) -> Table:
         return _read_long(X, sequence_column)
     if is_collection(X):
         return _read_list(X)
-    if not isinstance(X, np.ndarray) and (is_into_dataframe(X) or is_into_series(X)):
+    if has_schema(X):
         return _read_frame(X)
     return _read_array(as_array(X, "X"))
 
@@ -68,7 +76,7 @@ def _read_list(X: Any) -> Table:
 
 
 def _read_long(X: Any, name: Any) -> Table:
-    if not is_into_dataframe(X):
+    if not is_frame(X):
         raise ValueError(
             f"sequence_column={name!r} needs X to be one data frame, not a {type(X).__name__}. Leave it as None for "
             "an array or a list of sequences. In a pipeline, keep frames with set_output(transform='pandas')."
@@ -79,6 +87,8 @@ def _read_long(X: Any, name: Any) -> Table:
             f"sequence_column={name!r} is not among the columns of X, {frame.columns}. "
             "If it is in the index, call X.reset_index()."
         )
+    if len(frame.columns) == 1:
+        raise ValueError(f"X holds only its sequence column {name!r}. It needs at least one variable beside it.")
     cells = from_one(frame.drop([name]).to_native(), "X")
     ids = frame.get_column(name)
     ids = ids.rank("dense") if ids.dtype.is_temporal() else ids

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from skmarkov._sequences import checks
-from skmarkov._sequences.cells import Cells, as_array, from_many, from_one, is_sequence
+from skmarkov._sequences import checks, text
+from skmarkov._sequences.cells import Cells, as_array, from_many, from_one, is_frame, is_sequence
 from skmarkov._typing import Array
 
 
@@ -46,7 +46,7 @@ class Table:
         self.offsets = layout.offsets
         self.n_rows, self.n_columns = len(cells.columns[0]), len(cells.columns)
         self.names = cells.names
-        self.header = original if hasattr(type(original), "columns") else np.empty((0, self.n_columns))
+        self.header = original if is_frame(original) else np.empty((0, self.n_columns))
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -60,7 +60,7 @@ class Table:
     def codes(self, column: int, labels: Any) -> Array:
         """Return each row's index in `labels` as int64: -1 if it is missing, and `len(labels)` if it is unseen."""
         encoded = self._columns[column].encoded
-        checks.check_unseen(encoded, labels)
+        text.check_unseen(encoded, labels)
         return encoded.codes(labels)
 
     def unseen(self, column: int, labels: Any) -> list[Any]:
@@ -107,10 +107,10 @@ class Table:
         return Table(cells, self._layout)
 
     def _is_nested(self, per_row: Any) -> bool:
-        if self._layout.form == "rows" or not np.iterable(per_row) or len(per_row) != len(self.offsets) - 1:
+        """Tell whether `per_row` comes in one piece for each sequence."""
+        if self._layout.form == "rows" or not isinstance(per_row, list | tuple | np.ndarray):
             return False
-        first = next(iter(per_row))
-        return not hasattr(type(per_row), "columns") and (is_sequence(first) or isinstance(first, list | tuple))
+        return len(per_row) == len(self.offsets) - 1 and (is_sequence(per_row[0]) or type(per_row[0]) is list)
 
     def _read_nested(self, per_row: Any, name: str) -> Cells:
         cells, lengths = from_many([as_array(item, name) for item in per_row], name)
@@ -135,4 +135,5 @@ class Table:
             checks.check_not_wide(self._columns)
         checks.check_variables(self._columns, self.names, self.offsets)
         if not declared:
-            checks.check_text(self._columns)
+            for column in self._columns:
+                text.check_text(column)

@@ -1,0 +1,110 @@
+"""Recognise text that is probably not a set of labels, or not a clean one, and say how to fix it."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from skmarkov._sequences.columns import MISSING, Column, Labels, show
+from skmarkov._typing import Array
+
+FEW = 20  # up to this many distinct values look like codes
+YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d([-/]\d\d([ T][\d:.]+)?)?|-?Q[1-4])")
+_DATE = re.compile(rf"{YEAR_FIRST.pattern}|\d\d?[-/.]\d\d?[-/.]\d{{4}}.*|\d\d?/\d\d?/\d\d|\d\d?:\d\d:\d\d.*")
+_INTEGER = re.compile(r"[-+−]?(0|[1-9]\d*)")  # a leading zero marks a code
+_NUMBER = re.compile(r"(?!0\d)[-+−(]?[$€£]?\s?-?(\d+([.,'’\s]\d+)*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?")
+_NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "null", "NULL"}
+_NO_NUMBER = {"?", ".", "-", "--", "–", "—", "None", "missing"}
+_DECLARE = (
+    "If the labels are meant as they stand, declare them with pandas.Categorical(..., ordered=True) or polars.Enum, "
+    "or encode them as integers."
+)
+
+
+def check_text(column: Column) -> None:
+    """Refuse doubtful text, unless the user declared its labels."""
+    if not isinstance(column, Labels) or column.labels.dtype.kind not in "US" or column.declared:
+        return
+    labels = [label.decode("latin-1") if isinstance(label, bytes) else label for label in column.labels.tolist()]
+    rows = column.index[column.index != MISSING]
+    for doubts in (_doubt_dates, _doubt_numbers, _doubt_repeats, _doubt_spelling):
+        for doubt in doubts(labels, rows):
+            raise ValueError(f"{column.title} {doubt} {_DECLARE}")
+    if " " in labels:
+        warnings.warn(
+            f"{column.title} holds a space among single characters, and it counts as a label. "
+            f"If it marks a missing value, replace it with None. {_DECLARE}",
+            UserWarning,
+            stacklevel=4,
+        )
+
+
+def _doubt_dates(labels: list[str], rows: Array) -> Iterator[str]:
+    dates = list(filter(_DATE.fullmatch, labels))
+    if 2 * len(dates) > len(labels):
+        yield f"holds dates or times, such as {show(dates)}. Sort the rows by it, oldest first, and leave it out."
+
+
+def _doubt_numbers(labels: list[str], rows: Array) -> Iterator[str]:
+    numbers = list(filter(_NUMBER.fullmatch, labels))
+    if 2 * len(numbers) <= len(labels):
+        return
+    words = sorted(set(labels).difference(numbers))
+    fractions = [number for number in numbers if not _INTEGER.fullmatch(number)]
+    measured = len(numbers) > FEW and (words or 4 * len(numbers) > len(rows))
+    header = len(rows) > FEW and words == [labels[rows[0]]] and rows[0] not in rows[1:]
+    if fractions or measured or header or _NO_NUMBER.intersection(words):
+        among = f", among other text: {show(words)}" if words else ""
+        yield (
+            f"holds numbers read as text, such as {show(fractions or numbers)}{among}. Convert it to numbers, or read "
+            "the file again with its decimal mark, thousands separator, missing-value marker and header row."
+        )
+
+
+def _doubt_repeats(labels: list[str], rows: Array) -> Iterator[str]:
+    longest, n_letters = max(map(len, labels)), len(set("".join(labels)))
+    spelled_out = len(labels) == len(rows) and (longest >= FEW or (longest >= 4 and n_letters <= 5))
+    if spelled_out or (len(labels) >= FEW and len(labels) > 0.9 * len(rows)):
+        yield (
+            f"has {len(labels)} different labels in {len(rows)} rows, such as {show(labels)}, and each would be a "
+            "state. If they are ids or dates, leave the column out. If each string is a whole sequence, pass "
+            "[np.array(list(s)) for s in strings]."
+        )
+
+
+def _doubt_spelling(labels: list[str], rows: Array) -> Iterator[str]:
+    markers = sorted(_NO_VALUE.intersection(labels))
+    if markers:
+        yield f"holds the text {show(markers)}, which usually marks a missing value. Replace it with None."
+    spellings: dict[str, str] = {}
+    for label in labels:
+        other = spellings.setdefault(_fold(label), label)
+        if other != label:
+            yield (
+                f"has labels that differ only in letter case or spacing, such as {other!r} and {label!r}. "
+                "If they are one label, spell them alike, for example with .str.lower()."
+            )
+
+
+def _fold(label: Any) -> str:
+    return " ".join(str(label).casefold().split()) or label
+
+
+def check_unseen(column: Labels, labels: Any) -> None:
+    """Warn of an unseen label that is a known one in another spelling or type."""
+    unseen = column.labels[column.positions(labels) == len(labels)].tolist()
+    if not unseen or column.declared:
+        return
+    known = {_fold(label): label for label in np.asarray(labels, dtype=object).tolist()}
+    for label in unseen:
+        if _fold(label) in known:
+            warnings.warn(
+                f"{column.title} holds {label!r}, which counts as unseen, though it differs from the known label "
+                f"{known[_fold(label)]!r} only in letter case, spacing or type. "
+                "If they are one label, write them alike.",
+                UserWarning,
+                stacklevel=4,
+            )
+            return
