@@ -3,33 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skmarkov._checks import check_number
 from skmarkov._sequences import Table, read
 from skmarkov._typing import Array
 from skmarkov.bounds import Certificate
 
 FORMAT_VERSION = 1
-
-
-def check_number(value: Any, name: str, low: float, high: float = np.inf, closed: str = "neither") -> None:
-    """Check that a parameter is a real number in an interval; `check_scalar` alone lets NaN through."""
-    check_scalar(value, name, Real, min_val=low, max_val=high, include_boundaries=closed)
-    if np.isnan(value):
-        raise ValueError(f"{name} is NaN; it must be a number between {low} and {high}.")
-
-
-def check_option(value: Any, name: str, options: Any) -> None:
-    """Check that a parameter is one of some strings."""
-    if not isinstance(value, str) or value not in options:
-        raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
 
 
 class SequenceEstimator(CallbackSupportMixin, BaseEstimator, ABC):

@@ -78,7 +78,7 @@ def scaled_forward(
                 for m in range(n_draws):
                     predicted[now, s, m] = start[s, m]
         for s in range(n_states):
-            w = np.uintp(window[s])
+            w = window[s]
             for m in range(n_draws):
                 before = predicted[now, s, m]
                 joint = before * weight[t, w, m]
@@ -87,6 +87,7 @@ def scaled_forward(
                 lowest[m] = min(lowest[m], before)
         for m in range(n_draws):
             inverse[m] = 1 / norm[t, m]
+            lowest[m] = lowest[m] if norm[t, m] > 0 else 0.0
         for s in range(n_states):
             _flow_into(predicted, after, s, filtered, now, source, first, probability, inverse, many)
         for s in range(n_states * keep):
@@ -194,8 +195,8 @@ def draw_backward(
 
 
 @compiled
-def best_forward(graph: tuple, probability: Array, start: Array, loss: Array, restart: Array, best: Array, came: Array):  # type: ignore[no-untyped-def]
-    """Advance the log weights `best` (S,) of the best paths to each state, and note their last steps in `came` (T, S)."""
+def best_forward(graph: tuple, probability: Array, start: Array, loss: Array, restart: Array, best: Array, came: Array) -> None:
+    """Advance the log weights `best` (S,) of the best paths to each state; note their steps in `came` (T, S)."""
     source, first, window = graph
     before = np.empty(len(best))
     for t in range(len(loss)):
@@ -207,7 +208,7 @@ def best_forward(graph: tuple, probability: Array, start: Array, loss: Array, re
         for s in range(len(best)):
             top, origin = -np.inf, np.uintp(leader)
             if restart[t]:
-                top = start[s] + (0.0 if before[leader] > -np.inf else -np.inf)
+                top = start[s] + before[leader]
             else:
                 for e in range(first[s], first[s + 1]):
                     option = before[source[e]] + probability[e]
@@ -234,7 +235,7 @@ def _log_add(a: float, b: float) -> float:
 
 
 @njit(inline="always")
-def _flow_into(predicted, after, s, joint, now, source, first, probability, inverse, many):  # type: ignore[no-untyped-def]
+def _flow_into(predicted: Array, after: int, s: int, joint: Array, now: int, source: Array, first: Array, probability: Array, inverse: Array, many: bool | None) -> None:
     if many is None:
         total = 0.0
         for e in range(first[s], first[s + 1]):

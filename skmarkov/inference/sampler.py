@@ -92,7 +92,7 @@ class _Bridge:
     def cross(self, min_ess: int, report: Callable[[str], None]) -> Particles:
         """Reweight, resample and move until the temperature is 1."""
         n_points = len(self.points)
-        for n_iter in range(1, _MAX_STAGES + 1):  # noqa: B007
+        for n_iter in range(1, _MAX_STAGES + 1):
             self._reweight(must_finish=n_iter == _MAX_STAGES)
             is_last = self.temperature == 1
             self._move(*((max(min_ess, 0.6 * n_points), 3 * _MAX_SWEEPS) if is_last else (0.6 * n_points, _MAX_SWEEPS)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._typing import Array
+from skmarkov._typing import Array, Draws
 
 
 class Parameter(ABC):
@@ -56,6 +56,10 @@ class Parameter(ABC):
     @abstractmethod
     def with_prior(self, prior: Any) -> "Parameter":
         """Return this parameter under the user's prior."""
+
+    def offset(self, draws: Draws) -> Array | float:
+        """Return what the other parameters in `draws` add to this one's values: a shear, which keeps volume."""
+        return 0.0
 
     def with_fixed(self, fixed: Array) -> "Parameter":
         """Return this parameter with the entries of `fixed` that are not NaN held at their values."""

@@ -49,7 +49,8 @@ class Simplex(Parameter):
 
     def constrain(self, points: Array) -> Array:
         known = np.nan_to_num(self.fixed).reshape(*self.free.shape, 1)
-        values = known + (1 - known.sum(1, keepdims=True)) * self.free[..., None] * np.exp(self._log_shares(points))
+        shares = np.exp(np.maximum(self._log_shares(points), -200))  # what is allowed never rounds to impossible
+        values = known + (1 - known.sum(1, keepdims=True)) * self.free[..., None] * shares
         return np.moveaxis(values, 2, 0).reshape(len(points), *self.shape)
 
     def unconstrain(self, values: Array) -> Array:

@@ -61,11 +61,12 @@ class ParameterSpace(Mapping[str, Parameter]):
 
     def constrain(self, points: Array) -> Draws:
         """Map coordinates (m, size) to a dict of values, draws first."""
-        return {name: self[name].constrain(points[:, where]) for name, where in self.slices.items()}
+        draws = {name: self[name].constrain(points[:, where]) for name, where in self.slices.items()}
+        return {name: draws[name] + parameter.offset(draws) for name, parameter in self.items()}
 
     def unconstrain(self, draws: Draws) -> Array:
         """Map a dict of values, draws first, to coordinates (m, size)."""
-        return np.hstack([parameter.unconstrain(draws[name]) for name, parameter in self.items()])
+        return np.hstack([self[name].unconstrain(draws[name] - self[name].offset(draws)) for name in self])
 
     def log_density_terms(self, points: Array) -> Array:
         """Return the independent terms (m, n_terms) of the log prior density of coordinates (m, size)."""
