@@ -301,6 +301,11 @@ def test_newest_row_first(index):
             read(backwards)
 
 
+def test_periods_may_name_sequences():
+    X = pd.DataFrame({"day": DAYS.to_period()[[1, 0, 1]], "x": [0.5, 1.5, 2.5]})
+    assert read(X, "day").numbers()[:, 0].tolist() == [0.5, 2.5, 1.5]
+
+
 def test_time_may_restart_between_sequences():
     X = pd.DataFrame({"id": list("abab"), "x": 0.5}, index=DAYS[[2, 0, 3, 1]])
     assert read(X, "id").offsets.tolist() == [0, 2, 4]
@@ -342,6 +347,8 @@ def test_wide_panels():
         ([f"row{i}" for i in range(30)], "30 different labels in 30 rows"),
         (["ACGTTGCA", "GGATC"], "each string is a whole sequence"),
         (["wet", "Wet", "dry"], "'Wet' and 'wet'"),
+        (["caf\u00e9", "cafe\u0301"], "typography"),
+        (["rain", *["0", "1-5", "6+"] * 10], "header row"),
         (list("ACGTacgt"), "letter case"),
         (["wet", "NA", "wet"], "marks a missing value"),
     ],
@@ -386,12 +393,19 @@ def test_a_space_among_letters_is_a_label():
         ("Year,x\n1903,13\n1901,14\n1900,8\n", "'Year' of X looks like a date"),
         ("jahr,x\n" + "".join(f"{1900 + i},{i % 3}\n" for i in range(12)), "'jahr' of X looks like a date"),
         ("patient_id,x\n7,1\n9,2\n7,1\n", "sequence_column='patient_id'"),
+        ("id ,x\n7,1\n9,2\n7,1\n", "sequence_column='id '"),
+        ("x\n" + "3\n1\n" * 5 + "20\n", "ends in 20, the sum"),
         ("x,notes\n1.5,\n2.5,\n", "'notes' of X has no value"),
     ],
 )
 def test_exports_that_need_a_fix(read_csv, text, message):
     with pytest.raises(ValueError, match=message):
         fit(read_csv(io.StringIO(text)))
+
+
+def test_decimal_commas_that_split_a_row():
+    with pytest.raises(ValueError, match="';' as the separator"):
+        fit(pd.read_csv(io.StringIO("quarter;rate\nQ1;1,03\nQ2;0,99\n")))
 
 
 @readers

@@ -79,13 +79,13 @@ def check_ids(ids: Labels) -> None:
 def check_names(columns: list[Column], names: list[str] | None) -> None:
     """Recognise the headers that a misread CSV file leaves."""
     for column, name in zip(columns, names or (), strict=False):
-        if _NO_NAME.fullmatch(name) and len(columns) > 1:
+        if _NO_NAME.fullmatch(name.strip()) and len(columns) > 1:
             raise ValueError(
                 f"{column.title} had no name in its file. If it is a saved index or is empty, leave it out "
                 "(index_col=0 in pandas.read_csv). If a title stands above the header, skip it (skiprows)."
             )
-        separator = re.search(r"[;\t|]", name)
-        if separator and len(columns) == 1 and column.kind == "label":
+        separator = re.search(r"[;\t|](?=\S)" if column.kind == "label" else r"[;\t](?=\S)", name)
+        if separator and len(columns) == 1:
             raise ValueError(
                 f"{column.title} looks like several columns read as one. "
                 f"Read the file again with {separator.group()!r} as the separator."
@@ -124,18 +124,31 @@ def _share_codes(columns: list[Column]) -> bool:
 
 
 def check_variables(columns: list[Column], names: list[str] | None, offsets: Array) -> None:
-    """Refuse the columns of a frame that say when or whose a row is."""
+    """Refuse the columns of a frame that say when or whose a row is, and a row of totals."""
     for column, name in zip(columns, names or (), strict=False):
-        if len(columns) > 1 and _is_id(column, name):
+        if len(columns) > 1 and _is_id(column, name.strip()):
             raise ValueError(
                 f"{column.title} looks like an id, not a variable. Set sequence_column={name!r} if it tells "
                 "sequences apart, or leave it out. If it is a variable, rename it."
             )
-        if isinstance(column, Numbers) and _is_clock(column, name, offsets, alone=len(columns) == 1):
+        if isinstance(column, Numbers) and _is_clock(column, name.strip(), offsets, alone=len(columns) == 1):
             raise ValueError(
                 f"{column.title} looks like a date, a time or a row number, not a variable. Sort the rows by it, "
                 "oldest first, and leave it out. If it is a variable, pass X as an array."
             )
+        if isinstance(column, Numbers) and _ends_in_total(column.values):
+            raise ValueError(
+                f"{column.title} ends in {column.values[-1]}, the sum of all the rows above, like a spreadsheet's "
+                "total. Drop that row. If it is a time step, pass X as an array."
+            )
+
+
+def _ends_in_total(values: Array) -> bool:
+    above, last = values[:-1], float(values[-1])
+    if not last > np.fmax.reduce(above[:1000], initial=0):  # settles most columns without a pass over them
+        return False
+    many_terms = np.count_nonzero(above > 0) >= _EVIDENCE and not (above < 0).any()
+    return bool(many_terms and np.isclose(last, np.nansum(above, dtype=np.float64), rtol=1e-6, atol=0))
 
 
 def _is_id(column: Column, name: str) -> bool:

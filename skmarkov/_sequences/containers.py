@@ -91,7 +91,7 @@ def _read_long(X: Any, name: Any) -> Table:
         raise ValueError(f"X holds only its sequence column {name!r}. It needs at least one variable beside it.")
     cells = from_one(frame.drop([name]).to_native(), "X")
     ids = frame.get_column(name)
-    ids = ids.rank("dense") if ids.dtype.is_temporal() else ids
+    ids = ids.rank("dense") if ids.dtype.is_temporal() or ids.dtype == nw.Unknown else ids  # dates, periods
     layout = _group(from_series(f"The sequence column {name!r}", ids).encoded)
     checks.check_time_index(X, layout.offsets, layout.order)
     return Table(cells, layout, X)

@@ -1,6 +1,7 @@
 """Recognise text that is probably not a set of labels, or not a clean one, and say how to fix it."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +30,7 @@ def check_text(column: Column) -> None:
         return
     labels = [label.decode("latin-1") if isinstance(label, bytes) else label for label in column.labels.tolist()]
     rows = column.index[column.index != MISSING]
-    for doubts in (_doubt_dates, _doubt_numbers, _doubt_repeats, _doubt_spelling):
+    for doubts in (_doubt_dates, _doubt_numbers, _doubt_header, _doubt_repeats, _doubt_spelling):
         for doubt in doubts(labels, rows):
             raise ValueError(f"{column.title} {doubt} {_DECLARE}")
     if " " in labels:
@@ -54,12 +55,23 @@ def _doubt_numbers(labels: list[str], rows: Array) -> Iterator[str]:
     words = sorted(set(labels).difference(numbers))
     fractions = [number for number in numbers if not _INTEGER.fullmatch(number)]
     measured = len(numbers) > FEW and (words or 4 * len(numbers) > len(rows))
-    header = len(rows) > FEW and words == [labels[rows[0]]] and rows[0] not in rows[1:]
-    if fractions or measured or header or _NO_NUMBER.intersection(words):
+    if fractions or measured or _NO_NUMBER.intersection(words):
         among = f", among other text: {show(words)}" if words else ""
         yield (
             f"holds numbers read as text, such as {show(fractions or numbers)}{among}. Convert it to numbers, or read "
             "the file again with its decimal mark, thousands separator, missing-value marker and header row."
+        )
+
+
+def _doubt_header(labels: list[str], rows: Array) -> Iterator[str]:
+    first = labels[rows[0]]
+    if len(rows) <= FEW or first[0].isdigit() or rows[0] in rows[1:]:
+        return
+    repeated = np.flatnonzero(np.bincount(rows) > 1)
+    if len(repeated) and all(labels[i][0].isdigit() for i in repeated):
+        yield (
+            f"starts with {first!r}, which never recurs and looks like a title or a header row. "
+            "Read the file again, skipping the lines above the header."
         )
 
 
@@ -83,13 +95,14 @@ def _doubt_spelling(labels: list[str], rows: Array) -> Iterator[str]:
         other = spellings.setdefault(_fold(label), label)
         if other != label:
             yield (
-                f"has labels that differ only in letter case or spacing, such as {other!r} and {label!r}. "
+                f"has labels that differ only in letter case, spacing or typography, such as {other!r} and {label!r}. "
                 "If they are one label, spell them alike, for example with .str.lower()."
             )
 
 
 def _fold(label: Any) -> str:
-    return " ".join(str(label).casefold().split()) or label
+    """Return what is left of a label without its letter case, spacing, Unicode form and final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split()).removesuffix(".") or label
 
 
 def check_unseen(column: Labels, labels: Any) -> None:
