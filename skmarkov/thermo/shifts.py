@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skmarkov._typing import Array
-from skmarkov.thermo import _automata, _graphs
+from skmarkov.thermo import _automata, _graphs, _perron
 
 MAX_STATES = 2**20
 MAX_WORDS = 2**22
@@ -160,8 +160,7 @@ class Shift:
     @cached_property
     def entropy(self) -> float:
         """The topological entropy in nats: the growth rate of `n_words`."""
-        matrices = (_graphs.matrix(s, t, np.ones(len(s))).toarray() for _, s, t in self._components)
-        return math.log(max(np.linalg.eigvals(matrix).real.max() for matrix in matrices))
+        return _perron.pressure(*self._core, np.zeros(len(self._core[0])))
 
     def n_words(self, length: int) -> int:
         """The exact number of allowed words of `length` symbols."""

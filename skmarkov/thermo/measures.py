@@ -1,0 +1,188 @@
+"""Shift-invariant Markov measures, and the Gibbs measures among them."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
+
+from skmarkov._recursions import walk
+from skmarkov._typing import Array, Seed
+from skmarkov.thermo import _graphs
+from skmarkov.thermo.potentials import Potential
+from skmarkov.thermo.shifts import Shift
+from skmarkov.thermo.transfer import log_chains, stationary_laws
+
+
+class MarkovMeasure:
+    """The law of a stationary Markov chain whose paths lie in a shift.
+
+    Parameters
+    ----------
+    shift : Shift
+    transition : array-like of shape (n_edges,)
+        For each row of ``shift.words(order + 1)``, the probability of its last symbol given the others. The chain
+        must have one stationary law.
+    order : int, optional
+        At least ``shift.memory``, which is the default.
+
+    Attributes
+    ----------
+    log_transition : ndarray of shape (n_edges,)
+    log_stationary : ndarray of shape (n_states,)
+        On the edges and states of ``shift.graph(order)``.
+
+    Examples
+    --------
+    >>> measure = MarkovMeasure(Shift("ab", ["bb"]), [0.5, 0.5, 1.0])
+    >>> round(measure.probability("aba"), 6)
+    0.333333
+    """
+
+    def __init__(self, shift: Shift, transition: ArrayLike, order: int | None = None):
+        self.shift, self.order = shift, shift.memory if order is None else order
+        transition = np.asarray(transition, dtype=float)
+        stationary = stationary_laws(shift.graph(self.order), transition[None])[0]
+        with np.errstate(divide="ignore"):
+            self.log_transition, self.log_stationary = np.log(transition), np.log(stationary)
+
+    @property
+    def transition(self) -> Array:
+        """The probability of each edge of ``shift.graph(order)``, given its source."""
+        return np.exp(self.log_transition)
+
+    @property
+    def entropy(self) -> float:
+        """The Kolmogorov-Sinai entropy, in nats a symbol."""
+        return 0.0 - self._mean(self.log_transition, self.order + 1)
+
+    def probability(self, word: Iterable[Any]) -> float:
+        """The measure of the cylinder of a word, in labels."""
+        return float(np.exp(self.log_probability(word)))
+
+    def log_probability(self, word: Iterable[Any]) -> float:
+        """The log measure of the cylinder of a word, in labels, of any length; -inf if it is not allowed."""
+        codes = self.shift.encode(word)
+        if len(codes) <= self.order:
+            return float(_lookup(self._log_law(len(codes)), self.shift.index(codes)))
+        start = _lookup(self.log_stationary, self.shift.index(codes[: self.order]))
+        return float(start + self._log_steps(sliding_window_view(codes, self.order + 1)).sum())
+
+    def word_law(self, length: int) -> Array:
+        """The measure of the cylinder of each row of ``shift.words(length)``."""
+        return np.exp(self._log_law(length))
+
+    def integrate(self, potential: Potential) -> float:
+        """The mean of a potential on the same shift."""
+        if potential.shift != self.shift:
+            raise ValueError(f"The potential is on {potential.shift}, but the measure on {self.shift}.")
+        return self._mean(potential.values, potential.depth)
+
+    def divergence_rate(self, other: "MarkovMeasure") -> float:
+        """The Kullback-Leibler divergence of this measure from `other`, in nats a symbol.
+
+        The two may differ in order and in shift, but not in symbols. The rate is infinite if this measure gives
+        weight to a word that `other` does not.
+        """
+        if self.shift.symbols.tolist() != other.shift.symbols.tolist():
+            raise ValueError(f"The measures must have the same symbols; got {self.shift} and {other.shift}.")
+        length = max(self.order, other.order) + 1
+        words = self.shift.words(length)
+        log_law = self._log_law(length)
+        words, law = words[log_law > -np.inf], np.exp(log_law[log_law > -np.inf])
+        theirs = other._log_steps(words)
+        starts = _lookup(other.log_stationary, other.shift.index(words[:, : other.order]))
+        if np.isneginf(theirs + starts).any():
+            return np.inf
+        return max(0.0, float(law @ (self._log_steps(words) - theirs)))
+
+    def sample(self, n_samples: int, random_state: Seed = None) -> Array:
+        """Draw `n_samples` consecutive symbols, as labels, from a stationary start."""
+        if not isinstance(n_samples, Integral) or n_samples < 0:
+            raise ValueError(f"n_samples must be a whole number, at least 0; got {n_samples!r}.")
+        rng, graph = np.random.default_rng(random_state), self.shift.graph(self.order)
+        first = rng.choice(len(graph.words), p=np.exp(self.log_stationary))
+        edges = walk(graph.source, graph.target, self.transition, first, rng.random(n_samples))
+        return self.shift.symbols[graph.symbol[edges]]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of order {self.order} on {self.shift}>"
+
+    def _log_steps(self, words: Array) -> Array:
+        """The log probability of each word's last symbol, given the others."""
+        return _lookup(self.log_transition, self.shift.index(words[:, -self.order - 1 :]))
+
+    def _log_law(self, length: int) -> Array:
+        words = self.shift.words(length)
+        if length < self.order:
+            prefix = self.shift.index(self.shift.words(self.order)[:, :length])
+            return np.logaddexp.reduceat(self.log_stationary, _graphs.row_starts(prefix)[:-1])
+        start = self.log_stationary[self.shift.index(words[:, : self.order])]
+        return start + sum(self._log_steps(words[:, : end + 1]) for end in range(self.order, length))
+
+    def _mean(self, values: Array, length: int) -> float:
+        law = self.word_law(length)
+        return float(law[law > 0] @ values[law > 0])
+
+
+class GibbsMeasure(MarkovMeasure):
+    """The Gibbs measure of a potential on an irreducible shift: the one that maximises entropy plus mean potential.
+
+    Parameters
+    ----------
+    potential : Potential
+
+    Attributes
+    ----------
+    pressure : float
+        That maximum, in nats; within ``potential.error`` of the pressure before any cut.
+    log_eigenfunction : ndarray of shape (n_states,)
+        The log of the transfer matrix's right Perron vector, which has mean 1 under the measure.
+
+    Examples
+    --------
+    >>> parry = GibbsMeasure.maximal_entropy(Shift.golden_mean())
+    >>> parry.word_law(1).round(4), round(parry.entropy, 6)
+    (array([0.7236, 0.2764]), 0.481212)
+    """
+
+    def __init__(self, potential: Potential):
+        self.potential, self.shift, self.order = potential, potential.shift, potential.order
+        solution = log_chains(self.shift.graph(self.order), potential.on_words(self.order + 1)[None])
+        pressure, log_right, self.log_transition, self.log_stationary = (part[0] for part in solution)
+        self.pressure = float(pressure)
+        self.log_eigenfunction = log_right - logsumexp(log_right + self.log_stationary)
+
+    @classmethod
+    def maximal_entropy(cls, shift: Shift) -> Self:
+        """Parry's measure, whose entropy is the shift's."""
+        return cls(Potential(shift, np.zeros(shift.n_words(1))))
+
+    @property
+    def gibbs_constant(self) -> float:
+        """The least K with ``1/K <= measure(x[:n]) / exp(S_n f(x) - n * pressure) <= K`` for all x and n >= 1.
+
+        ``S_n f`` sums `potential` over the first n shifts of x. K is infinite if it is too large for a float.
+        """
+        with np.errstate(over="ignore"):
+            return float(np.exp(max(self._greatest_log_ratio(1), self._greatest_log_ratio(-1))))
+
+    def _greatest_log_ratio(self, sign: int) -> float:
+        """The supremum of `sign` times the log of the ratio in `gibbs_constant`."""
+        graph = self.shift.graph(self.order)
+        starts = _graphs.row_starts(graph.source)[:-1]
+        step = sign * (self.pressure - self.potential.on_words(self.order + 1))
+        ahead, candidates = np.zeros(len(starts)), []
+        for length in range(1, self.order + 1):
+            ahead = np.maximum.reduceat(step + ahead[graph.target], starts)
+            cylinder = self._log_law(length)[self.shift.index(graph.words[:, :length])]
+            candidates.append(np.max(sign * cylinder + ahead))
+        log_left = self.log_stationary - self.log_eigenfunction
+        return max(*candidates, np.max(sign * log_left) + np.max(sign * self.log_eigenfunction + ahead))
+
+
+def _lookup(log_values: Array, rows: Array) -> Array:
+    return np.where(rows >= 0, log_values[rows], -np.inf)
