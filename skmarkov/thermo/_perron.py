@@ -87,7 +87,7 @@ def _evaluate_policy(target: Array, value: Array, policy: Array, gain: Array, bi
     """Follow one edge out of each state: `gain` is the mean of the cycle reached, `bias` the excess on the way."""
     visitor, path = np.zeros(len(policy), np.intp), np.zeros(len(policy), np.intp)
     for first in range(len(policy)):
-        state, length = first, 0
+        state, length = np.intp(first), 0
         while visitor[state] == 0:
             visitor[state], path[length] = first + 1, state
             state, length = np.intp(target[policy[state]]), length + 1

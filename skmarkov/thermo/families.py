@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import BaseEstimator
 
+from skmarkov._checks import check_count
 from skmarkov._typing import Array, Draws
 from skmarkov.thermo.measures import GibbsMeasure
-from skmarkov.thermo.potentials import Potential, check_depth, depth_for
+from skmarkov.thermo.potentials import Potential, depth_for
 from skmarkov.thermo.shifts import Shift
 
 
@@ -100,7 +101,7 @@ class Linear(PotentialFamily):
         self.depth = depth
 
     def priors(self, shift: Shift) -> dict[str, Any]:
-        n_features = self._features(shift.words(check_depth(self.depth))).shape[1]
+        n_features = self._features(shift.words(check_count(self.depth, "depth"))).shape[1]
         return {"weights": stats.norm(np.zeros(n_features), 1.0)}
 
     def __call__(self, params: Draws, words: Array) -> Array:
@@ -172,7 +173,7 @@ class LongRange(PotentialFamily):
     def depth(self) -> int:  # type: ignore[override]
         """The number of symbols read, as given or as `tolerance` asks."""
         if self._depth is not None:
-            return check_depth(self._depth)
+            return check_count(self._depth, "depth")
         self._check_support()
         return depth_for(self.max_coupling / (self.max_decay * (1 - self.max_decay)), self.max_decay, self.tolerance)
 
@@ -212,7 +213,8 @@ class Custom(PotentialFamily):
         ``function(params, words)`` takes a dict of arrays, draws first, and codes of shape (n_words, depth). It
         returns finite values of shape (n_draws, n_words).
     priors : dict
-        A frozen SciPy distribution for each parameter, whose arguments have the parameter's shape.
+        A frozen SciPy distribution for each parameter, whose arguments have the parameter's shape, or
+        ``rv_discrete(values=...)``.
     depth : int
         The number of symbols read.
 
@@ -231,9 +233,9 @@ class Custom(PotentialFamily):
         self.depth = depth
 
     def priors(self, shift: Shift) -> dict[str, Any]:
-        check_depth(self.depth)
+        check_count(self.depth, "depth")
         given = self._priors.values() if isinstance(self._priors, dict) else ()
-        if not given or not all(hasattr(prior, "dist") for prior in given):
+        if not given or not all(hasattr(prior, "dist") or hasattr(prior, "xk") for prior in given):
             raise ValueError(
                 f"priors must map each parameter's name to a frozen SciPy distribution, such as "
                 f"{{'weight': stats.norm(0, 1)}}; got {self._priors!r}."

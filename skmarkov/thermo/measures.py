@@ -1,7 +1,6 @@
 """Shift-invariant Markov measures, and the Gibbs measures among them."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
+from skmarkov._checks import check_count
 from skmarkov._recursions import walk
 from skmarkov._typing import Array, Seed
 from skmarkov.thermo import _graphs
@@ -45,9 +45,21 @@ class MarkovMeasure:
     def __init__(self, shift: Shift, transition: ArrayLike, order: int | None = None):
         self.shift, self.order = shift, shift.memory if order is None else order
         transition = np.asarray(transition, dtype=float)
+        if transition.shape != (n_edges := shift.n_words(self.order + 1),):
+            raise ValueError(
+                f"transition needs one probability for each of the {n_edges} rows of shift.words({self.order + 1}); "
+                f"got shape {transition.shape}. For a matrix, use MarkovMeasure.from_matrix."
+            )
         stationary = stationary_laws(shift.graph(self.order), transition[None])[0]
         with np.errstate(divide="ignore"):
             self.log_transition, self.log_stationary = np.log(transition), np.log(stationary)
+
+    @staticmethod
+    def from_matrix(transition: ArrayLike, symbols: Iterable[Any] | None = None) -> "MarkovMeasure":
+        """The measure of a transition matrix (n_symbols, n_symbols), on the shift that forbids its zeros."""
+        transition = np.asarray(transition, dtype=float)
+        shift = Shift.from_adjacency(transition != 0, symbols)
+        return MarkovMeasure(shift, transition[tuple(shift.words(2).T)])
 
     @property
     def transition(self) -> Array:
@@ -101,8 +113,7 @@ class MarkovMeasure:
 
     def sample(self, n_samples: int, random_state: Seed = None) -> Array:
         """Draw `n_samples` consecutive symbols, as labels, from a stationary start."""
-        if not isinstance(n_samples, Integral) or n_samples < 0:
-            raise ValueError(f"n_samples must be a whole number, at least 0; got {n_samples!r}.")
+        check_count(n_samples, "n_samples")
         rng, graph = np.random.default_rng(random_state), self.shift.graph(self.order)
         first = rng.choice(len(graph.words), p=np.exp(self.log_stationary))
         edges = walk(graph.source, graph.target, self.transition, first, rng.random(n_samples))

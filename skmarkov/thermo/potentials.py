@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skmarkov._checks import check_count
 from skmarkov._typing import Array
 from skmarkov.thermo import _perron
 from skmarkov.thermo.shifts import Shift
@@ -40,15 +41,15 @@ class Potential:
     def __init__(
         self, shift: Shift, values: ArrayLike | Callable[[Array], ArrayLike], depth: int = 1, *, error: float = 0.0
     ):
-        self.shift, self.depth, self.error = shift, check_depth(depth), float(error)
+        self.shift, self.depth, self.error = shift, check_count(depth, "depth"), float(error)
         self.values = np.array(values(shift.words(depth)) if callable(values) else values, dtype=float)
         if self.values.shape != (n_words := shift.n_words(depth),):
             raise ValueError(
                 f"A potential of depth {depth} needs one value for each of the {n_words} rows of "
                 f"shift.words({depth}); got shape {self.values.shape}."
             )
-        if not np.isfinite(self.values).all():
-            raise ValueError("A potential must be finite. To rule out a word, forbid it in the shift.")
+        if not (np.abs(self.values) <= 1e12).all():  # beyond this, the rounding of one value swamps the others
+            raise ValueError("A potential must be finite, and at most 1e12 in size. To rule out a word, forbid it.")
         if not self.error >= 0:
             raise ValueError(f"error must be at least 0; got {error}.")
 
@@ -63,7 +64,7 @@ class Potential:
         shift : Shift
         function : callable
             Maps codes of shape (n_words, depth), for any depth, to the potential at some sequence that begins with
-            each word.
+            each word, or to any other value within ``constant * rate**depth`` of it on all those sequences.
         constant, rate : float
             Where two sequences share their first k >= 1 symbols, the potential differs by at most
             ``constant * rate**k``. The error is only as true as this.
@@ -140,12 +141,6 @@ class Potential:
         if length < self.depth:
             raise ValueError(f"The potential reads {self.depth} symbols; got words of {length}.")
         return self.shift.index(self.shift.words(length)[:, : self.depth])
-
-
-def check_depth(depth: int) -> int:
-    if not isinstance(depth, Integral) or depth < 1:
-        raise ValueError(f"depth must be a whole number, at least 1; got {depth!r}.")
-    return int(depth)
 
 
 def depth_for(constant: float, rate: float, tolerance: float) -> int:

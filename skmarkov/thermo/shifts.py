@@ -200,12 +200,13 @@ class Shift:
         words = np.asarray(words)
         if words.ndim == 0 or (words.size and words.dtype.kind not in "iub"):
             raise ValueError("words must be integer codes of shape (..., length). Turn labels into codes by `encode`.")
-        counts = self._counts(words.shape[-1], limit=np.iinfo(np.intp).max // self.n_symbols)
+        columns: Array = np.moveaxis(words, -1, 0)
+        counts = self._counts(len(columns), limit=np.iinfo(np.intp).max // self.n_symbols)
         # The last row is the state -1 and the last column the codes out of range: both lead to -1.
         table = np.full(np.add(self._reader.shape, 1), -1)
         table[:-1, :-1] = self._reader
-        state, rank = np.zeros((2, *words.shape[:-1]), dtype=np.intp)
-        for codes, tails in zip(np.moveaxis(words, -1, 0), counts[-2::-1], strict=True):
+        state, rank = np.zeros((2, *columns.shape[1:]), dtype=np.intp)
+        for codes, tails in zip(columns, counts[-2::-1], strict=True):
             sizes = np.where(table >= 0, tails[table], 0)
             move = state * table.shape[1] + np.minimum(codes.astype(np.uintp), self.n_symbols).astype(np.intp)
             rank += (sizes.cumsum(axis=1) - sizes).take(move)
@@ -268,7 +269,7 @@ class Shift:
             if counts[-1][0] > limit:
                 raise ValueError(
                     f"The shift has too many words of length {length}: the limit is {limit:,}, which is passed at "
-                    f"length {size + 1}. Use a lower order or depth, or fewer symbols."
+                    f"length {size + 1}. Use fewer symbols, a lower order or depth, or a larger tolerance."
                 )
         return counts
 

@@ -37,8 +37,8 @@ class MarkovChains(NamedTuple):
 def markov_chains(graph: WordGraph, values: ArrayLike) -> MarkovChains:
     """Return the pressures and Gibbs measures of locally constant potentials.
 
-    Each result is exact for a potential within rounding error of the given one. If a very large graph mixes too slowly
-    for that, a ``ConvergenceWarning`` gives the distance.
+    Each result is exact for a potential that differs from the given one by the rounding of its largest values. If a
+    very large graph mixes too slowly for that, a ``ConvergenceWarning`` gives the distance.
 
     Parameters
     ----------
@@ -117,7 +117,7 @@ def _sparse_laws(graph: WordGraph, probability: Array) -> Array:
     for draw, support in enumerate(probability > 0):
         by_support[support.tobytes()].append(draw)
     laws = np.zeros((len(probability), len(graph.words)))
-    for draws in by_support.values():
+    for draws in map(np.array, by_support.values()):
         edges = _closed_class(graph, np.flatnonzero(probability[draws[0]]))
         states, source = np.unique(graph.source[edges], return_inverse=True)
         target = np.searchsorted(states, graph.target[edges])
