@@ -200,7 +200,7 @@ class Shift:
         words = np.asarray(words)
         if words.ndim == 0 or (words.size and words.dtype.kind not in "iub"):
             raise ValueError("words must be integer codes of shape (..., length). Turn labels into codes by `encode`.")
-        columns: Array = np.moveaxis(words, -1, 0)
+        columns = np.moveaxis(words, -1, 0)
         counts = self._counts(len(columns), limit=np.iinfo(np.intp).max // self.n_symbols)
         # The last row is the state -1 and the last column the codes out of range: both lead to -1.
         table = np.full(np.add(self._reader.shape, 1), -1)
@@ -208,7 +208,7 @@ class Shift:
         state, rank = np.zeros((2, *columns.shape[1:]), dtype=np.intp)
         for codes, tails in zip(columns, counts[-2::-1], strict=True):
             sizes = np.where(table >= 0, tails[table], 0)
-            move = state * table.shape[1] + np.minimum(codes.astype(np.uintp), self.n_symbols).astype(np.intp)
+            move = state * (self.n_symbols + 1) + np.minimum(codes.astype(np.uintp), self.n_symbols).astype(np.intp)
             rank += (sizes.cumsum(axis=1) - sizes).take(move)
             state = table.take(move)
         return np.where(state >= 0, rank, -1)
