@@ -1,11 +1,14 @@
-"""The stationary law, by the elimination of Grassmann, Taksar and Heyman (GTH), which never subtracts."""
+"""Where a finite chain spends its time in the long run."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
+from scipy.special import logsumexp
 
 from skmarkov._typing import Array
-from skmarkov.chains._validation import check_transition
+from skmarkov.chains._elimination import balanced_law, log_balanced_law
+from skmarkov.chains._hitting import first_entry
+from skmarkov.chains._structure import recurrent_states, same_class
+from skmarkov.chains._validation import check_start, check_transition
 
 
 def stationary(transition: ArrayLike) -> Array:
@@ -31,68 +34,36 @@ def stationary(transition: ArrayLike) -> Array:
     >>> stationary([[0.9, 0.1], [0.3, 0.7]])
     array([0.75, 0.25])
     """
+    return np.ldexp(*balanced_law(check_transition(transition)))
+
+
+def time_share(transition: ArrayLike, start: ArrayLike) -> Array:
+    """Return the expected long-run share of time in each state, for any chain, from a given start.
+
+    With one closed class this is :func:`stationary`, whatever the start.
+
+    Parameters
+    ----------
+    transition : array-like of shape (..., n_states, n_states)
+        Transition matrices.
+    start : int or array-like of shape (..., n_states)
+        The first state, or its law.
+
+    Returns
+    -------
+    ndarray of shape (..., n_states)
+        Shares that sum to 1.
+    """
     transition = check_transition(transition)
-    law = np.zeros(transition.shape[:-1])
-    n_states = law.shape[-1]
-    if not _solve_all(transition.reshape(-1, n_states, n_states).copy(), law.reshape(-1, n_states)):
-        raise ValueError(
-            "The stationary law is not unique: the chain has several closed classes, so its long run depends on "
-            "where it starts. Use skmarkov.chains.time_share(transition, start)."
-        )
-    return law
+    law = check_start(start, transition.shape[-1])[..., None, :]
+    together = same_class(transition > 0)
+    class_probability = law @ first_entry(transition, recurrent_states(transition)) @ together
+    return class_probability[..., 0, :] * np.exp(log_law_within_class(transition, together))
 
 
-@njit(cache=True)
-def _solve_all(matrices: Array, laws: Array) -> bool:
-    """Fill `laws`, overwriting `matrices`; say whether every law is unique."""
-    order = np.empty(laws.shape[1], np.int64)
-    for draw in range(len(laws)):
-        if not _eliminate(matrices[draw], order):
-            return False
-        _substitute(matrices[draw], order, laws[draw])
-    return True
-
-
-@njit(cache=True)
-def _eliminate(matrix: Array, order: Array) -> bool:
-    """Censor the states from the last of `order` to the second, leaving each one's outflow on the diagonal."""
-    for k in range(len(order)):
-        order[k] = k
-    for k in range(len(order) - 1, 0, -1):
-        outflow = _outflow(matrix, order, k)
-        if outflow == 0:  # the last state of a closed class must be the one that is kept
-            order[0], order[k] = order[k], order[0]
-            outflow = _outflow(matrix, order, k)
-            if outflow == 0:
-                return False
-        state = order[k]
-        matrix[state, state] = outflow
-        for j in order[:k]:
-            matrix[state, j] /= outflow
-        for i in order[:k]:
-            if matrix[i, state] > 0:
-                for j in order[:k]:
-                    matrix[i, j] += matrix[i, state] * matrix[state, j]
-    return True
-
-
-@njit(cache=True)
-def _outflow(matrix: Array, order: Array, k: int) -> float:
-    total = 0.0
-    for j in order[:k]:
-        total += matrix[order[k], j]
-    return total
-
-
-@njit(cache=True)
-def _substitute(matrix: Array, order: Array, law: Array) -> None:
-    """Put the states back one by one, balancing the flows; `law` stays normalised, so that it cannot overflow."""
-    law[order[0]] = 1.0
-    for k in range(1, len(order)):
-        state = order[k]
-        inflow, outflow = 0.0, matrix[state, state]
-        for i in order[:k]:
-            inflow += law[i] * matrix[i, state]
-        for i in order[:k]:
-            law[i] *= outflow / (inflow + outflow)
-        law[state] = inflow / (inflow + outflow)
+def log_law_within_class(transition: Array, together: Array) -> Array:
+    """Return the log stationary law of each class, with the moves out of it removed."""
+    leader = together.argmax(axis=-1) == np.arange(together.shape[-1])
+    # Moves between the leaders join the classes into one, and change no proportion within a class.
+    log_law = log_balanced_law(np.where(together, transition, leader[..., :, None] & leader[..., None, :]))
+    return log_law - logsumexp(np.where(together, log_law[..., None, :], -np.inf), axis=-1)

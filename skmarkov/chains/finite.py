@@ -1,0 +1,231 @@
+"""Divergences between the path laws of finite chains."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
+
+from skmarkov._checks import check_number
+from skmarkov._typing import Array
+from skmarkov.chains._elimination import log_balanced_law
+from skmarkov.chains._powers import extend
+from skmarkov.chains._stationary import stationary, time_share
+from skmarkov.chains._validation import check_start, check_transition, normalise
+from skmarkov.chains.base import Chain
+
+
+class FiniteChain(Chain):
+    """Chains on the states 0 to ``n_states - 1``, which may be periodic or reducible.
+
+    In the methods, ``start`` is ``"stationary"``, one state, or a law of shape (..., n_states). A comparison takes
+    time in proportion to ``n_states**3 * log(n_steps)``.
+
+    Parameters
+    ----------
+    transition : array-like of shape (..., n_states, n_states)
+        Transition matrices.
+
+    Examples
+    --------
+    >>> sticky, fair = FiniteChain([[0.9, 0.1], [0.1, 0.9]]), FiniteChain([[0.5, 0.5], [0.5, 0.5]])
+    >>> print(sticky.kl(fair, 100).round(2), sticky.renyi(fair, 100, order=0.5).round(2))
+    36.81 22.31
+    """
+
+    def __init__(self, transition: ArrayLike) -> None:
+        self.transition = normalise(check_transition(transition))
+
+    def absolute_moments(self, other: Self, power: float) -> tuple[Array, Array]:
+        """Return the stationary mean of ``abs(log ratio) ** power``, for one transition and for the first state.
+
+        Parameters
+        ----------
+        other : FiniteChain
+            Chains on the same states.
+        power : float
+            A positive exponent.
+
+        Returns
+        -------
+        step, first : ndarray of shape (...)
+            The moments that a variance bound from mixing coefficients needs.
+        """
+        check_number(power, "power", 0)
+        first, step = self._first(other, self._check(other, "stationary")), self._step(other)
+        by_state = np.where(first.possible[..., 0, :], step.absolute_moment(power), 0)
+        step_moment = np.vecdot(first.law[..., 0, :], np.nan_to_num(by_state, posinf=0))
+        return np.where(np.isinf(by_state).any(axis=-1), np.inf, step_moment)[()], first.absolute_moment(power)[..., 0][
+            ()
+        ]
+
+    def _check(self, other: Self, start: ArrayLike) -> Array | None:
+        law = super()._check(other, start)
+        if (mine := self.transition.shape[-1]) != (theirs := other.transition.shape[-1]):
+            raise ValueError(f"The chains must have the same states; they have {mine} and {theirs}.")
+        return law
+
+    def _read_start(self, start: ArrayLike) -> Array:
+        return check_start(start, self.transition.shape[-1])
+
+    def _log_start(self, start: Array | None) -> Array:
+        return log_balanced_law(self.transition) if start is None else _log(start)
+
+    def _first(self, other: Self, start: Array | None) -> "_Move":
+        return _compare(self._log_start(start)[..., None, :], other._log_start(start)[..., None, :])
+
+    def _step(self, other: Self) -> "_Move":
+        return _compare(_log(self.transition), _log(other.transition))
+
+    def _kl(self, other: Self, n_steps: int, start: Array | None) -> Array:
+        first, step = self._first(other, start), self._step(other)
+        _, visits = extend((first.law, 0 * first.law), (step.law, np.eye(step.law.shape[-1])), n_steps, _join_visits)
+        total = first.kl()[..., 0] + np.vecdot(visits[..., 0, :], step.kl())
+        return np.where(_escapes(first, step, n_steps), np.inf, total)
+
+    def _kl_rate(self, other: Self, start: Array | None) -> Array:
+        first, step = self._first(other, start), self._step(other)
+        share = stationary(self.transition) if start is None else time_share(self.transition, start)
+        return np.where(_escapes(first, step, share.shape[-1]), np.inf, np.vecdot(share, step.kl()))
+
+    def _variance(self, other: Self, baseline: Self, n_steps: int, start: Array | None) -> Array:
+        first = self._first(other, start).minus(self._first(baseline, start))
+        step = self._step(other).minus(self._step(baseline))
+        path = extend(first.moments(), step.moments(), n_steps, _join_moments)
+        return np.where(_escapes(first, step, n_steps), np.inf, path.variance[..., 0, 0])
+
+    def _log_affinity(self, other: Self, n_steps: int, order: float, start: Array | None) -> Array:
+        weights = self.transition**order * other.transition ** (1 - order)
+        log_mass = _log_row_sums_of_powers(weights.reshape(-1, *weights.shape[-2:]), n_steps)
+        log_start = order * self._log_start(start) + (1 - order) * other._log_start(start)
+        return logsumexp(log_start + log_mass.reshape(weights.shape[:-1]), axis=-1)
+
+
+class _Moments(NamedTuple):
+    """A stretch of path from each first state (rows) to each last state (columns), and its log ratio r."""
+
+    law: Array
+    mean: Array  # of r, as a column
+    variance: Array  # of r, as a column
+    covariance: Array  # of r and the indicator of the last state
+
+
+class _Move(NamedTuple):
+    """One draw of the next state, under the first chain."""
+
+    law: Array
+    possible: Array  # kept apart from the law, which may underflow
+    log_ratio: Array  # 0 where either chain cannot go
+    escapes: Array  # whether a row can go where the second chain cannot
+
+    def minus(self, baseline: "_Move") -> "_Move":
+        return self._replace(log_ratio=self.log_ratio - baseline.log_ratio, escapes=self.escapes | baseline.escapes)
+
+    def kl(self) -> Array:
+        return np.vecdot(self.law, self.log_ratio)
+
+    def absolute_moment(self, power: float) -> Array:
+        return np.where(self.escapes, np.inf, np.vecdot(self.law, np.abs(self.log_ratio) ** power))
+
+    def moments(self) -> _Moments:
+        mean = self.kl()[..., None]
+        centred = self.log_ratio - mean
+        return _Moments(self.law, mean, np.vecdot(self.law, centred**2)[..., None], self.law * centred)
+
+
+def _log(probability: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.log(probability)
+
+
+def _compare(log_p: Array, log_q: Array) -> _Move:
+    possible, allowed = log_p > -np.inf, log_q > -np.inf
+    shared = possible & allowed
+    log_ratio = np.subtract(log_p, log_q, where=shared, out=np.zeros(shared.shape))
+    return _Move(np.exp(log_p), possible, log_ratio, np.any(possible & ~allowed, axis=-1))
+
+
+def _escapes(first: _Move, step: _Move, n_steps: int) -> Array:
+    """Say whether a path of the first chain can be impossible under the second."""
+    at_once = first.escapes[..., 0] | np.zeros(step.escapes.shape[:-1], dtype=bool)
+    if n_steps == 0 or not step.escapes.any():
+        return at_once
+    n_states = step.law.shape[-1]
+    move_or_stay = step.possible | np.eye(n_states, dtype=bool)
+    visited = extend(first.possible, move_or_stay, min(n_steps - 1, n_states), np.matmul)
+    return at_once | np.any(visited[..., 0, :] & step.escapes, axis=-1)
+
+
+def _join_visits(head: tuple[Array, Array], tail: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Join two stretches, each the law of its last state and the expected visits to each state before that."""
+    return normalise(head[0] @ tail[0]), head[1] + head[0] @ tail[1]
+
+
+def _join_moments(head: _Moments, tail: _Moments) -> _Moments:
+    """Join two stretches by the law of total variance. Every term is centred, so no large squares cancel."""
+    ahead = head.law @ tail.mean
+    surprise = tail.mean.mT - ahead
+    carried = head.covariance + head.law * surprise
+    spread = np.vecdot(head.covariance + carried, surprise)[..., None]
+    return _Moments(
+        law=normalise(head.law @ tail.law),
+        mean=head.mean + ahead,
+        variance=head.variance + head.law @ tail.variance + spread,
+        covariance=carried @ tail.law + head.law @ tail.covariance,
+    )
+
+
+@njit(cache=True)
+def _log_row_sums_of_powers(matrices: Array, exponent: int) -> Array:
+    """Return log(M**exponent @ 1) for each non-negative M. Each row has its own scale, so that none underflows."""
+    n_states = matrices.shape[1]
+    result = np.zeros((len(matrices), n_states))
+    square, scale = np.empty((2, n_states, n_states)), np.empty((2, n_states))  # the present power, and the next
+    weights, log_sums = np.empty(n_states), np.empty(n_states)
+    for draw in range(len(matrices)):
+        now, remaining = 0, exponent
+        for i in range(n_states):
+            scale[now, i] = _reweight(matrices[draw, i], result[draw], square[now, i])
+        while remaining:
+            if remaining & 1:
+                for i in range(n_states):
+                    log_sums[i] = scale[now, i] + _reweight(square[now, i], result[draw], weights)
+                for i in range(n_states):
+                    result[draw, i] = log_sums[i]
+            remaining >>= 1
+            if remaining:
+                _square(square[now], scale[now], square[1 - now], scale[1 - now], weights)
+                now = 1 - now
+    return result
+
+
+@njit(cache=True)
+def _square(rows: Array, scale: Array, new_rows: Array, new_scale: Array, weights: Array) -> None:
+    """Square the matrix whose row i is exp(scale[i]) times the law rows[i]."""
+    for i in range(len(rows)):
+        new_scale[i] = scale[i] + _reweight(rows[i], scale, weights)
+        for k in range(len(rows)):
+            new_rows[i, k] = 0.0
+        for j in range(len(rows)):
+            if weights[j] > 0:
+                for k in range(len(rows)):
+                    new_rows[i, k] += weights[j] * rows[j, k]
+
+
+@njit(cache=True)
+def _reweight(row: Array, log_factor: Array, law: Array) -> float:
+    """Fill `law` in proportion to row * exp(log_factor), and return the logarithm of the normalising sum."""
+    peak, total = -np.inf, 0.0
+    for j in range(len(row)):
+        if row[j] > 0:
+            peak = max(peak, log_factor[j])
+    for j in range(len(row)):
+        law[j] = row[j] * math.exp(log_factor[j] - peak) if row[j] > 0 and peak > -np.inf else 0.0
+        total += law[j]
+    if total == 0:
+        return -np.inf
+    for j in range(len(row)):
+        law[j] /= total
+    return peak + math.log(total)
