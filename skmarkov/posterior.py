@@ -180,16 +180,28 @@ class Posterior(Mapping[str, Any]):
         return table
 
     def to_arviz(self, size: int = 2000, random_state: Seed = 0) -> Any:
-        """Return `size` equally weighted draws as one chain of an ArviZ data set. Needs the ``arviz`` extra."""
+        """Return equally weighted draws as one chain for ArviZ. Needs the ``arviz`` extra.
+
+        Parameters
+        ----------
+        size : int, default=2000
+        random_state : int, Generator or RandomState, default=0
+
+        Returns
+        -------
+        xarray.DataTree
+            With the group ``posterior``, labelled as the summary is.
+        """
         try:
-            import arviz
+            import xarray
         except ImportError as error:
             raise ImportError("to_arviz needs ArviZ: install skmarkov with its `arviz` extra.") from error
-        return arviz.convert_to_datatree(
-            {name: values[None] for name, values in self.sample(size, random_state).items()},
-            dims={name: list(parameter.dims) for name, parameter in self.prior.items()},
-            coords={dim: list(labels) for dim, labels in self.coords.items()},
-        )
+        variables, coords = {}, {"chain": [0], "draw": range(size)}
+        for name, values in self.sample(size, random_state).items():
+            dims = self.prior[name].dims or [f"{name} axis {axis}" for axis in range(values.ndim - 1)]
+            variables[name] = ("chain", "draw", *dims), values[None]
+            coords |= {dim: list(self.coords[dim]) for dim in dims if dim in self.coords}
+        return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables, coords)})
 
     def __repr__(self) -> str:
         return repr(self.summary())

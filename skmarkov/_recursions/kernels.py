@@ -87,7 +87,7 @@ def scaled_forward(
                 lowest[m] = min(lowest[m], before)
         for m in range(n_draws):
             inverse[m] = 1 / norm[t, m]
-            lowest[m] = lowest[m] if norm[t, m] > 0 else 0.0
+            lowest[m] = lowest[m] if norm[t, m] >= TINY else 0.0
         for s in range(n_states):
             _flow_into(predicted, after, s, filtered, now, source, first, probability, inverse, many)
         for s in range(n_states * keep):
@@ -195,7 +195,9 @@ def draw_backward(
 
 
 @compiled
-def best_forward(graph: tuple, probability: Array, start: Array, loss: Array, restart: Array, best: Array, came: Array) -> None:
+def best_forward(
+    graph: tuple, probability: Array, start: Array, loss: Array, restart: Array, best: Array, came: Array
+) -> None:
     """Advance the log weights `best` (S,) of the best paths to each state; note their steps in `came` (T, S)."""
     source, first, window = graph
     before = np.empty(len(best))
@@ -235,7 +237,18 @@ def _log_add(a: float, b: float) -> float:
 
 
 @njit(inline="always")
-def _flow_into(predicted: Array, after: int, s: int, joint: Array, now: int, source: Array, first: Array, probability: Array, inverse: Array, many: bool | None) -> None:
+def _flow_into(
+    predicted: Array,
+    after: int,
+    s: int,
+    joint: Array,
+    now: int,
+    source: Array,
+    first: Array,
+    probability: Array,
+    inverse: Array,
+    many: bool | None,
+) -> None:
     if many is None:
         total = 0.0
         for e in range(first[s], first[s + 1]):

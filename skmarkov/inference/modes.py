@@ -102,7 +102,7 @@ def _derivatives(log_density: LogDensity, points: Array, roots: Array, values: A
     i, j = np.triu_indices(size, 1)
     offsets = _STEP * np.vstack([np.eye(size), np.eye(size)[i] + np.eye(size)[j]]) @ roots.mT
     rises = _around(log_density, points, np.hstack([offsets, -offsets])) - values[:, None]
-    is_inside = (abs(rises) < 1e100).all(1)
+    is_inside = abs(rises).max(1) < 1e100
     ahead, behind = np.hsplit(np.where(is_inside[:, None], rises, 0.0), 2)
     bends = -(ahead + behind) / _STEP**2
     curvature = bends[:, :size, None] * np.eye(size)

@@ -2,7 +2,7 @@
 
 from skmarkov.parameters.base import Parameter
 from skmarkov.parameters.entrywise import Distributed, Entrywise, Finite, Positive, Real
-from skmarkov.parameters.matrices import Covariance, Simplex
+from skmarkov.parameters.matrices import Covariance, RootSimplex, Simplex
 from skmarkov.parameters.space import ParameterSpace
 from skmarkov.parameters.units import Units, integer_price
 
@@ -15,6 +15,7 @@ __all__ = [
     "ParameterSpace",
     "Positive",
     "Real",
+    "RootSimplex",
     "Simplex",
     "Units",
     "integer_price",

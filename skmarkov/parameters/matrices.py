@@ -40,10 +40,14 @@ class Simplex(Parameter):
     def size(self) -> int:
         return int(self.charted.sum())
 
+    def _logits(self, points: Array) -> Array:
+        logits = np.zeros((*self.free.shape, len(points)))
+        logits[self.charted] = points.T
+        return logits
+
     def _log_shares(self, points: Array) -> Array:
         """Return each entry's log share of its row's free mass, draws last: (rows, outcomes, m)."""
-        logits = np.where(self.free, 0.0, -1e300)[..., None].repeat(len(points), axis=2)
-        logits[self.charted] = points.T
+        logits = np.where(self.free[..., None], self._logits(points), -1e300)
         logits -= logits.max(1, keepdims=True)
         return logits - np.log(np.exp(logits).sum(1, keepdims=True))
 
@@ -54,9 +58,10 @@ class Simplex(Parameter):
         return np.moveaxis(values, 2, 0).reshape(len(points), *self.shape)
 
     def unconstrain(self, values: Array) -> Array:
-        return self._log_ratios(np.log(np.maximum(values, 1e-300)).reshape(len(values), *self.free.shape))
+        return self._coordinates(np.log(np.maximum(values, 1e-300)).reshape(len(values), *self.free.shape))
 
-    def _log_ratios(self, logs: Array) -> Array:
+    def _coordinates(self, logs: Array) -> Array:
+        """Invert `_log_shares`, from logarithms (m, rows, outcomes) that need not be normalised."""
         return (logs - logs[:, np.arange(len(self.free)), self.reference, None])[:, self.charted]
 
     def log_density(self, points: Array) -> Array:
@@ -67,7 +72,7 @@ class Simplex(Parameter):
     def draw(self, n_draws: int, rng: np.random.Generator) -> Array:
         weights = np.where(self.free, self.concentration.reshape(self.free.shape), 1.0)
         shape = (n_draws, *weights.shape)  # a Gamma(a) is a Gamma(a + 1) times U^(1/a), whose log cannot underflow
-        return self._log_ratios(np.log(rng.gamma(weights + 1, size=shape)) - rng.exponential(size=shape) / weights)
+        return self._coordinates(np.log(rng.gamma(weights + 1, size=shape)) - rng.exponential(size=shape) / weights)
 
     def with_prior(self, prior: Any) -> Parameter:
         if hasattr(prior, "rvs") and not hasattr(prior, "alpha"):
@@ -90,6 +95,61 @@ class Simplex(Parameter):
         changed = copy(self)  # rows typed to a few decimals are made to sum to 1 exactly
         changed._pin(np.where(is_full, np.nan_to_num(fixed) / np.where(is_full, total, 1.0), fixed))
         return changed
+
+
+class RootSimplex(Simplex):
+    """A :class:`Simplex` charted by cube roots, in which its posterior is nearly normal even for a rare outcome.
+
+    The coordinates place a vector v on the plane where it sums to 1, and the probabilities are proportional to the
+    cube of a softened positive part of v. For a count near 0, log ratios have a long tail that no normal covers.
+    """
+
+    _SOFTNESS = 0.002  # the chart turns logarithmic below probabilities of about its cube
+
+    @property
+    def _counts(self) -> Array:
+        return np.maximum(self.free.sum(1), 1)[:, None, None]
+
+    def _heights(self, points: Array) -> Array:
+        """Return v over the softness, (rows, outcomes, m)."""
+        offsets = super()._logits(points)
+        offsets[np.arange(len(offsets)), self.reference] = -offsets.sum(1)
+        return (1 + offsets / 3) / (self._counts * self._SOFTNESS)
+
+    def _logits(self, points: Array) -> Array:
+        return 3 * _log_softplus(self._heights(points))[0]
+
+    def log_density(self, points: Array) -> Array:
+        log_slopes = _log_softplus(self._heights(points))[1]
+        is_free, counts = self.free[..., None], self._counts[:, 0]
+        log_volume = (is_free * log_slopes).sum(1) + np.log((is_free * np.exp(-log_slopes)).sum(1) + 1e-300)
+        log_volume -= (counts - 1) * np.log(counts * self._SOFTNESS)
+        return super().log_density(points) + (is_free.any(1) * log_volume).T
+
+    def _coordinates(self, logs: Array) -> Array:
+        is_free = self.free | ~self.free.any(1, keepdims=True)
+        logs = np.where(is_free, logs - np.where(is_free, logs, -np.inf).max(2, keepdims=True), 0.0) / 3
+        log_roots = logs - np.log(self._SOFTNESS * (is_free * np.exp(logs)).sum(2, keepdims=True))
+        for _ in range(100):  # Newton's method, for the multiple of the roots that lies on the plane
+            roots = np.exp(np.maximum(log_roots, -600))
+            slopes = is_free * roots / -np.expm1(-roots)
+            heights = is_free * (roots + log_roots - np.log(np.maximum(slopes, 1)))
+            step = (1 / self._SOFTNESS - heights.sum(2, keepdims=True)) / slopes.sum(2, keepdims=True)
+            if np.all(abs(step) < 1e-13):
+                break
+            log_roots += np.minimum(step, 1)
+        return 3 * (heights * self._counts[..., 0] * self._SOFTNESS - 1)[:, self.charted]
+
+
+def _log_softplus(heights: Array) -> tuple[Array, Array]:
+    """Return the logarithm of log(1 + exp(heights)), and the logarithm of its slope."""
+    logs = np.log(np.maximum(heights, 36))
+    log_slopes, is_low = -logs, heights < 36
+    low = heights[is_low]
+    soft = np.logaddexp(0, np.maximum(low, -36))
+    logs[is_low] = np.log(soft) + np.minimum(low + 36, 0)
+    log_slopes[is_low] = np.log(-np.expm1(-soft) / soft)
+    return logs, log_slopes
 
 
 class Covariance(Parameter):

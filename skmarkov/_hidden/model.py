@@ -1,0 +1,167 @@
+"""A family of measures joined to a loss: the partition function, and expectations at given parameters."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
+from scipy.sparse import csr_array
+
+from skmarkov._hidden.dynamics import Dynamics
+from skmarkov._hidden.observations import Observations
+from skmarkov._recursions import Recursion
+from skmarkov._typing import Array, Draws
+from skmarkov.losses import Loss
+from skmarkov.parameters import ParameterSpace
+
+LANES = 128  # draws that go through the recursion together
+_PARALLEL_WORK = 3e7  # edge updates below which handing out the work costs more than it saves
+
+
+class Expectations(NamedTuple):
+    """log Z (m,), and the smoothed `weights` (n, groups, m), use of edges (E, m) and first states (S, m)."""
+
+    log_partition: Array
+    weights: Array
+    flow: Array
+    first: Array
+
+
+def n_draws(draws: Draws) -> int:
+    """Return how many draws there are."""
+    return len(next(iter(draws.values())))
+
+
+def take(draws: Draws, index: Array | slice | list[int]) -> Draws:
+    """Return some of the draws."""
+    return {name: values[index] for name, values in draws.items()}
+
+
+def summing(group: Array, n_groups: int) -> Callable[[Array], Array]:
+    """Return the function that adds up laws (T, S, ...) within the `group` (S,) of each state."""
+    if np.array_equal(group, np.arange(n_groups)):
+        return lambda laws: laws
+    members = csr_array((np.ones(len(group)), (group, np.arange(len(group)))), (n_groups, len(group)))
+
+    def add_up(laws: Array) -> Array:
+        sums = members @ laws.swapaxes(0, 1).reshape(len(group), -1)
+        return sums.reshape(n_groups, len(laws), *laws.shape[2:]).swapaxes(0, 1)
+
+    return add_up
+
+
+@dataclass(frozen=True)
+class HiddenModel:
+    """Z(θ) = ∫ exp(-beta * total loss) dμ_θ, where `dynamics` gives μ_θ and `space` charts θ."""
+
+    dynamics: Dynamics
+    loss: Loss
+    beta: float
+    space: ParameterSpace
+    n_jobs: int | None = None
+
+    @property
+    def n_symbols(self) -> int:
+        return self.dynamics.shift.n_symbols
+
+    @property
+    def symbol(self) -> Array:
+        """The current symbol (S,) of each state."""
+        return self.dynamics.states[:, -1]
+
+    @property
+    def window(self) -> Array:
+        """The window (S,) that each state shows to the loss."""
+        return self.dynamics.trellis.window.astype(np.intp)
+
+    def losses(self, draws: Draws, rows: Array, known: Array | None = None) -> Callable[[slice], Array]:
+        """Return the function from a slice of `rows` to their losses (T, W, m), infinite against a `known` symbol."""
+        evaluate, count = self.loss.evaluator(draws), n_draws(draws)
+
+        def of_slice(where: slice) -> Array:
+            losses = evaluate(rows[where])
+            losses = np.ascontiguousarray(losses) if losses.shape[2] == count else losses.repeat(count, axis=2)
+            if known is not None:
+                losses[(known[where, None] >= 0) & (known[where, None] != self.dynamics.windows[:, -1])] = np.inf
+            return losses
+
+        return of_slice
+
+    def recursion(self, draws: Draws, data: Observations, entry: Array | None = None) -> Recursion:
+        """Return the recursion of some draws over the data."""
+        losses = self.losses(draws, data.usable, data.known)
+        return Recursion(self.dynamics.trellis, *self.dynamics.laws(draws), losses, data.restart, self.beta, entry)
+
+    def batches(self, count: int, data: Observations) -> Iterator[slice]:
+        """Split `count` draws into batches that suit the recursion: wider for short data, narrower for large graphs."""
+        width = max(LANES, 2**15 // (len(data.restart) * len(self.symbol)))
+        width = max(min(width, 2**18 // len(self.dynamics.edge)), 1)
+        return (slice(begin, begin + width) for begin in range(0, count, width))
+
+    def partition_function(self, data: Observations) -> Callable[[Draws], Array]:
+        """Return the function from draws to their log Z (m,) on the data."""
+        data, counts = self._counted(data)
+
+        def log_partition(draws: Draws) -> Array:
+            batches = [take(draws, where) for where in self.batches(n_draws(draws), data)]
+            n_tasks = min(effective_n_jobs(self.n_jobs), len(batches))
+            if n_tasks == 1 or n_draws(draws) * len(data.restart) * len(self.dynamics.edge) < _PARALLEL_WORK:
+                return np.concatenate([self._log_partition(batch, counts, *data[1:]) for batch in batches])
+            tasks = (delayed(self._log_partition)(batch, counts, *data[1:]) for batch in batches)
+            return np.concatenate(Parallel(self.n_jobs, prefer="threads")(tasks))
+
+        return log_partition
+
+    def log_posterior(self, data: Observations) -> Callable[[Array], Array]:
+        """Return the function from coordinates (m, d) to the log of Z times their prior density."""
+        log_partition = self.partition_function(data)
+
+        def log_density(points: Array) -> Array:
+            with np.errstate(all="ignore"):  # a far-flung proposal may overflow, and then has no weight
+                values = log_partition(self.space.constrain(points)) + self.space.log_density(points)
+            return np.where(values < np.inf, values, -np.inf)
+
+        return log_density
+
+    def _log_partition(
+        self, draws: Draws, counts: Array | None, rows: Array, restart: Array, known: Array | None
+    ) -> Array:
+        """Take the data as plain arrays, which joblib's backends know how to share between tasks."""
+        total = self.recursion(draws, Observations(rows, rows, restart, known)).log_partition()
+        if counts is not None:
+            with np.errstate(divide="ignore"):
+                total += np.log(self.dynamics.edge_probability(draws)[:, counts > 0]) @ counts[counts > 0]
+        return total
+
+    def _counted(self, data: Observations) -> tuple[Observations, Array | None]:
+        """Where the symbols themselves are seen, swap all but the first context of each sequence for edge counts."""
+        codes, order = data.rows[:, 0, 0], self.dynamics.order
+        if not (
+            self.loss.is_noiseless and data.known is None and len(codes) > order and np.all(codes < self.n_symbols)
+        ):
+            return data, None
+        sequence = np.cumsum(data.restart)
+        has_context = sequence[order:] == sequence[:-order]
+        edges = self.dynamics.shift.index(np.lib.stride_tricks.sliding_window_view(codes.astype(np.intp), order + 1))
+        if np.any(edges[has_context] < 0):
+            return data, None
+        heads = data.take(np.flatnonzero(np.r_[np.ones(order, bool), ~has_context]))
+        return heads, np.bincount(edges[has_context], minlength=len(self.dynamics.edge_words))
+
+    def expectations(self, recursion: Recursion, by_window: bool = False) -> Expectations:
+        """Smooth, with weights for each symbol or each window."""
+        group = self.window if by_window else self.symbol
+        n_groups, count = len(self.dynamics.windows) if by_window else self.n_symbols, recursion.start.shape[1]
+        add_up, weights = summing(group, n_groups), np.empty((len(recursion.restart), n_groups, count))
+        total, flow, first = np.zeros(count), np.zeros(recursion.probability.shape), np.zeros(recursion.start.shape)
+        for block, smoothed in recursion.backward(flow):
+            weights[block.rows] = add_up(smoothed)
+            total += np.ones(len(smoothed)) @ block.evidence
+            first += smoothed[recursion.restart[block.rows]].sum(0)
+        return Expectations(total, weights, flow, first)
+
+    def relabel(self, draws: Draws, order: Array) -> Draws:
+        """Return the same models with new symbol k in place of old symbol ``order[k]``."""
+        own = {name: draws[name][:, order] for name in self.space if self.space[name].dims[:1] == ("symbol",)}
+        return draws | self.dynamics.relabel(draws, order) | own

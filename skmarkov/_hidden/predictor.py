@@ -1,0 +1,132 @@
+"""What a fitted hidden model says about data: averages of the recursion over posterior draws."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skmarkov._hidden.model import HiddenModel, summing, take
+from skmarkov._hidden.observations import Observations
+from skmarkov._recursions import Recursion
+from skmarkov._typing import Array, Draws
+from skmarkov.inference.proposal import log_sum_exp
+from skmarkov.inference.sampler import resample
+from skmarkov.losses.base import Future
+from skmarkov.posterior import WeightedDraws
+
+_FORECAST_PATHS = 4000
+
+
+class Predictor(NamedTuple):
+    """A model with m `draws` of its parameters and their `weights` (m,)."""
+
+    model: HiddenModel
+    draws: Draws
+    weights: Array
+
+    def typical(self, data: Observations, posterior: WeightedDraws) -> Draws:
+        """Return the posterior mean as one draw, unless it fits the data worse than most draws: then the best draw."""
+        if len(posterior.weights) == 1:
+            return self.draws
+        rivals = take(self.draws, np.argsort(-self.weights, kind="stable")[:15])
+        options = {name: np.concatenate([[posterior[name].mean()], rivals[name]]) for name in rivals}
+        fits = self.model.partition_function(data)(options)
+        return take(options, [0 if fits[0] >= np.median(fits[1:]) else 1 + int(fits[1:].argmax())])
+
+    def one_step_losses(self, data: Observations) -> Iterator[tuple[slice, Array]]:
+        """Yield, block by block, each row's loss (T, m) given the rows before: filtered at beta, judged at 1."""
+        is_evidence = self.model.beta == 1 and data.usable is data.rows
+        losses = None if data.usable is data.rows else self.model.losses(self.draws, data.rows)
+        for block in self.model.recursion(self.draws, data).forward(keep=not is_evidence):
+            if is_evidence:
+                yield block.rows, np.negative(block.evidence, out=block.evidence)
+            else:
+                judged = (block.loss if losses is None else losses(block.rows))[:, self.model.window]
+                yield block.rows, -log_sum_exp(block.log_predicted[:-1] - judged, axis=1)
+
+    def scores(self, data: Observations) -> Array:
+        """Return the log posterior predictive (n,) of each row; NaN for a missing one."""
+        scores = np.empty(len(data.rows))
+        for rows, losses in self.one_step_losses(data):
+            scores[rows] = (
+                -losses[:, 0] if len(self.weights) == 1 else log_sum_exp(np.log(self.weights) - losses, axis=1)
+            )
+        scores[data.is_missing] = np.nan
+        return scores
+
+    def certified_losses(self, data: Observations) -> Iterator[Array]:
+        """Yield the one-step losses with NaN for the rows that a certificate leaves out."""
+        is_left_out = data.is_missing | data.lacks_context
+        for rows, losses in self.one_step_losses(data):
+            losses[is_left_out[rows]] = np.nan
+            yield losses
+
+    def _averaged(self, laws: Array) -> Array:
+        return (
+            laws[..., 0]
+            if len(self.weights) == 1
+            else (laws.reshape(-1, len(self.weights)) @ self.weights).reshape(laws.shape[:2])
+        )
+
+    def filtered(self, data: Observations, entry: Array | None = None) -> tuple[Array, Array]:
+        """Return each symbol's probability (n, K) given the rows so far, and the log laws (S, m) of the next state."""
+        result, by_symbol = (
+            np.empty((len(data.rows), self.model.n_symbols)),
+            summing(self.model.symbol, self.model.n_symbols),
+        )
+        for block in self.model.recursion(self.draws, data, entry).forward():
+            result[block.rows] = by_symbol(self._averaged(block.filtered))
+        return result, block.log_next
+
+    def smoothed_states(self, data: Observations) -> Iterator[tuple[slice, Array]]:
+        """Yield, last block first, each state's probability (T, S) given all rows."""
+        for block, laws in self.model.recursion(self.draws, data).backward():
+            yield block.rows, self._averaged(laws)
+
+    def smoothed(self, data: Observations) -> Array:
+        """Return each symbol's probability (n, K) given all rows."""
+        result, by_symbol = (
+            np.empty((len(data.rows), self.model.n_symbols)),
+            summing(self.model.symbol, self.model.n_symbols),
+        )
+        for rows, laws in self.smoothed_states(data):
+            result[rows] = by_symbol(laws)
+        return result
+
+    def paths(self, data: Observations, n_paths: int, rng: np.random.Generator) -> Array:
+        """Return the states (n, n_paths) of paths from the joint posterior."""
+        lanes = rng.choice(len(self.weights), n_paths, p=self.weights)
+        used, lanes = np.unique(lanes, return_inverse=True)
+        return self.model.recursion(take(self.draws, used), data).draw_paths(lanes, rng)
+
+    def _unobserved(self, n_steps: int, entry: Array | None = None) -> Recursion:
+        """Return the recursion over steps without data."""
+        dynamics, restart = self.model.dynamics, np.arange(n_steps) == (0 if entry is None else -1)
+        shape = len(dynamics.windows), len(self.weights)
+        return Recursion(
+            dynamics.trellis,
+            *dynamics.laws(self.draws),
+            lambda rows: np.zeros((rows.stop - rows.start, *shape)),
+            restart,
+            1.0,
+            entry,
+        )
+
+    def simulate(self, n_steps: int, n_columns: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return values (n_steps, D) and their symbols (n_steps,) under one random draw."""
+        one = Predictor(self.model, take(self.draws, [rng.choice(len(self.weights), p=self.weights)]), np.ones(1))
+        states = one._unobserved(n_steps).draw_paths(np.zeros(1, np.intp), rng)
+        windows, past = self.model.window[states], np.full((self.model.loss.n_lags, n_columns), np.nan)
+        return self.model.loss.simulate(one.draws, windows, past, rng)[:, 0], self.model.symbol[states[:, 0]]
+
+    def forecast(self, data: Observations, horizon: int, rng: np.random.Generator) -> Any:
+        """Return the forecast that follows one sequence."""
+        for block in self.model.recursion(self.draws, data).forward(keep=False):
+            entry = block.log_next
+        ahead, window = self._unobserved(horizon, entry), self.model.window
+        laws = summing(window, len(self.model.dynamics.windows))(
+            np.vstack([block.filtered for block in ahead.forward()])
+        )
+        lanes = resample(self.weights, _FORECAST_PATHS, rng)
+        future = Future(self.draws, self.weights, laws, window[ahead.draw_paths(lanes, rng)], lanes)
+        return self.model.loss.forecast(future, data.past, rng)

@@ -1,0 +1,162 @@
+"""The relabellings of the symbols that change nothing, and the choice of one labelling for each draw."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import gammaln
+
+from skmarkov._hidden.model import HiddenModel, n_draws, take
+from skmarkov._hidden.observations import Observations
+from skmarkov._typing import Array, Draws
+from skmarkov.parameters import Simplex
+
+_MAX_COSETS = 200
+
+
+class Symmetry:
+    """The group of relabellings that keep the shift, the known symbols, the prior, the fixed values and the loss.
+
+    Its members are found by trying them on random parameters, so it serves the user's losses and potentials too. Each
+    is any shuffle within `classes` of interchangeable symbols, followed by one of `cosets`, such as a ring's turns.
+    """
+
+    def __init__(self, model: HiddenModel, data: Observations) -> None:
+        self.model, size = model, model.n_symbols
+        self._rows = data.usable[np.flatnonzero(~np.isnan(data.usable[:10_000, 0]).all(1))[:20]]
+        self._known = np.unique(data.known[data.known >= 0]) if data.known is not None else np.empty(0, np.intp)
+        self._probe = model.space.sample(3, random_state=0)
+        self._probed = self._measure(self._probe)
+        classes: list[list[int]] = []
+        for k in range(size):
+            home = next((members for members in classes if self._keeps(_swap(size, members[0], k))), None)
+            classes.append([k]) if home is None else home.append(k)
+        self.classes = [np.array(members) for members in classes]
+        self.cosets = [np.arange(size)]
+        if len(classes) > 1:
+            self.cosets += filter(self._keeps, islice(self._candidates([], self._colours()), 1, _MAX_COSETS))
+
+    @property
+    def is_full(self) -> bool:
+        """Whether all symbols are interchangeable."""
+        return len(self.classes) == 1
+
+    @property
+    def log_count(self) -> float:
+        """The log of the number of relabellings."""
+        return float(np.log(len(self.cosets)) + sum(gammaln(len(members) + 1) for members in self.classes))
+
+    def _measure(self, draws: Draws) -> tuple[Array, Array, Array]:
+        """Return the draws' log prior, edge probabilities and losses."""
+        model = self.model
+        losses = (
+            model.losses(draws, self._rows)(slice(None))
+            if len(self._rows)
+            else np.zeros((1, len(model.dynamics.windows), 1))
+        )
+        return model.space.log_density(model.space.unconstrain(draws)), model.dynamics.edge_probability(draws), losses
+
+    def _keeps(self, order: Array) -> bool:
+        model, shift = self.model, self.model.dynamics.shift
+        edges, windows = shift.index(order[model.dynamics.edge_words]), shift.index(order[model.dynamics.windows])
+        if np.any(order[self._known] != self._known) or edges.min() < 0 or windows.min() < 0:
+            return False
+        moved = model.relabel(self._probe, order)
+        admitted = model.space.constrain(model.space.unconstrain(moved))
+        if not all(_agree(admitted[name], moved[name]) for name in moved):
+            return False
+        prior, probability, losses = self._probed
+        return all(map(_agree, self._measure(moved), (prior, probability[:, edges], losses[:, windows])))
+
+    def _colours(self) -> Array:
+        """Return a number for each pair of symbols (K, K) that every symmetry keeps, from the prior's centre."""
+        dynamics, size = self.model.dynamics, self.model.n_symbols
+        _, probability, losses = self._measure(self.model.space.constrain(np.zeros((1, self.model.space.size))))
+        colours = np.diag(np.bincount(dynamics.windows[:, -1], np.arctan(losses[..., 0]).sum(0), size))
+        np.add.at(colours, tuple(dynamics.edge_words[:, -2:].T), probability[0])
+        colours[self._known, self._known] += 100 * np.pi * (1 + self._known)
+        return colours
+
+    def _candidates(self, begun: list[int], colours: Array) -> Iterator[Array]:
+        """Yield, the identity first, the orders that keep the colours and do not shuffle within a class."""
+        k = len(begun)
+        if k == len(colours):
+            yield np.array(begun)
+            return
+        members = next(members for members in self.classes if k in members)
+        rank = members.tolist().index(k)
+        for other in self.classes:
+            if len(other) == len(members) and other[rank] not in begun and (not rank or begun[members[0]] == other[0]):
+                order = [*begun, other[rank]]
+                if _agree(colours[np.ix_(order, order)], colours[: k + 1, : k + 1]):
+                    yield from self._candidates(order, colours)
+
+    def match(self, costs: Array) -> Array:
+        """Return the relabellings (m, K) of least total cost, where ``costs[m, k, j]`` puts old symbol j at k."""
+        orders = np.tile(self.cosets[0], (len(costs), 1))
+        is_settled = np.all(np.einsum("mkk->mk", costs) <= costs.min(2), axis=1)
+        for m in np.flatnonzero(~is_settled):
+            options = np.array(self.cosets)
+            for option in options:
+                for members in self.classes:
+                    option[members] = option[members][linear_sum_assignment(costs[m][members][:, option[members]])[1]]
+            orders[m] = options[costs[m, self.cosets[0], options].sum(1).argmin()] if len(options) > 1 else options[0]
+        return orders
+
+    def _traits(self, draws: Draws) -> Array:
+        """Return the numbers (m, K, F) that go with each symbol, locations first and its transitions last."""
+        space, words, size = self.model.space, self.model.dynamics.edge_words, self.model.n_symbols
+        names = [name for name in space if space[name].dims[:1] == ("symbol",)]
+        traits = []
+        for name in sorted(names, key=lambda name: not name.endswith("location")):
+            values = draws[name].reshape(n_draws(draws), size, -1)
+            if isinstance(space[name], Simplex):  # so that symbols sort by their mean label
+                traits.append(values @ np.arange(values.shape[2])[:, None])
+            traits.append(values)
+        probability, ends_in = self.model.dynamics.edge_probability(draws), words[:, -1, None] == np.arange(size)
+        staying = ends_in & (words[:, -1] == words[:, -2])[:, None]
+        return np.dstack([*traits, probability @ staying, probability @ ends_in])
+
+    def aligner(self, nearby: Draws) -> Callable[[Draws], Array]:
+        """Return the function that gives each draw's relabelling (m, K) nearest to a mode, from draws `nearby` it."""
+        traits = self._traits(nearby)
+        low, centre, high = np.quantile(traits, [0.16, 0.5, 0.84], axis=0)[..., None]
+        width = 2 * (high - low) + 1e-9 * abs(centre).max(0) + 1e-150
+
+        def orders(draws: Draws) -> Array:
+            traits = self._traits(
+                draws
+            ).T  # (F, K, m); the logarithm lets an unused symbol roam without displacing others
+            costs = sum(
+                np.log(1 + ((trait - centre[:, f, None]) / width[:, f, None]) ** 2) for f, trait in enumerate(traits)
+            )
+            return self.match(np.nan_to_num(np.transpose(costs, (2, 0, 1)), nan=1e9, posinf=1e9))
+
+        return orders
+
+    def relabel(self, draws: Draws, orders: Array) -> Draws:
+        """Apply each draw's own relabelling (m, K)."""
+        result = {name: values.copy() for name, values in draws.items()}
+        for order in np.unique(orders[np.any(orders != self.cosets[0], axis=1)], axis=0):
+            chosen = np.all(orders == order, axis=1)
+            for name, values in self.model.relabel(take(draws, chosen), order).items():
+                result[name][chosen] = values
+        return result
+
+    def sort(self, draws: Draws, weights: Array) -> Draws:
+        """Relabel all draws alike, so that the posterior means of the symbols rise as far as the group allows."""
+        means = np.tensordot(weights[weights > 0], self._traits(take(draws, weights > 0)), 1)
+        ranks = np.argsort(np.lexsort(means.T[::-1]))
+        return self.model.relabel(draws, self.match(np.subtract.outer(self.cosets[0], ranks)[None] ** 2.0)[0])
+
+
+def _swap(size: int, i: int, j: int) -> Array:
+    order = np.arange(size)
+    order[[i, j]] = j, i
+    return order
+
+
+def _agree(a: Array, b: Array) -> bool:
+    with np.errstate(invalid="ignore"):
+        return bool(np.all((a == b) | (abs(a - b) <= 1e-6 * np.minimum(abs(a), abs(b)))))

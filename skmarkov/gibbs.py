@@ -1,0 +1,432 @@
+"""The Gibbs posterior on a shift of finite type, as a scikit-learn estimator."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.callback import with_callbacks
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from skmarkov._base import SequenceEstimator
+from skmarkov._checks import check_count, check_number, check_option
+from skmarkov._hidden import methods, settings
+from skmarkov._hidden.dynamics import Dynamics, GibbsMeasures, MarkovMeasures
+from skmarkov._hidden.model import HiddenModel, take
+from skmarkov._hidden.observations import Observations
+from skmarkov._hidden.predictor import Predictor
+from skmarkov._sequences import Table
+from skmarkov._typing import Array, Draws, Seed
+from skmarkov.bounds import Certificate, loss_certificate
+from skmarkov.losses import Loss, Setting
+from skmarkov.parameters import ParameterSpace
+from skmarkov.posterior import WeightedDraws
+from skmarkov.thermo import PotentialFamily
+
+
+class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
+    r"""Bayesian inference for hidden dynamics on a shift of finite type, judged by a loss.
+
+    The posterior is proportional to the prior times
+    :math:`Z_n(\theta) = \int \exp(-\beta \sum_t \mathrm{loss}(\theta, S^t x, y_t)) \, d\mu_\theta(x)`.
+    With the defaults this is a Bayesian hidden Markov model. Rows are time steps, so with more than one symbol the
+    results depend on their order. Read more in :doc:`/hidden`.
+
+    Parameters
+    ----------
+    loss : str, Loss or callable, default="auto"
+        ``"gaussian"``, ``"student_t"``, ``"poisson"``, ``"categorical"``, ``"autoregressive"``, ``"squared"``,
+        ``"absolute"``, ``"huber"``, ``"zero_one"``, ``"direct"``, an object of :mod:`skmarkov.losses`, or a
+        function as in :class:`~skmarkov.losses.Custom`, whose parameters are the keys of `prior` and `fixed`.
+        ``"auto"`` is categorical for each column of labels, and Gaussian for the numbers.
+    n_components : int, optional
+        The number of hidden symbols. By default 2, or the labels observed where those are the symbols.
+    beta : float, default=1
+        The inverse temperature, which multiplies the loss.
+    order : int, default=1
+        How many symbols the next one depends on. It is raised to the shift's memory.
+    forbidden : list of tuples, optional
+        Words of symbols that never occur, such as ``[(1, 1)]``.
+    potential : PotentialFamily, optional
+        A family of :mod:`skmarkov.thermo`, whose Gibbs measures replace the Markov measures of `order`.
+    prior : dict, optional
+        By parameter name, a frozen ``scipy.stats`` distribution, or Dirichlet concentrations for probabilities.
+    fixed : dict, optional
+        Known values by parameter name; NaN leaves an entry free.
+    initial : {"stationary", "learn"}, default="stationary"
+        The law of the first context. ``"learn"`` adds the parameter ``initial``, and admits shifts that do not mix.
+    method : {"auto", "sample", "vb"}, default="auto"
+        Weighted draws from the posterior itself, or from a normal approximation. ``"auto"`` samples up to 60 free
+        parameters. A finite prior is enumerated, whatever the method.
+    min_ess : int, default=1000
+        How many independent draws the posterior must be worth.
+    confidence : float, default=0.95
+        The probability with which the certificates hold.
+    sequence_column : str, optional
+        The column that tells which sequence each row of a long frame belongs to.
+    n_jobs : int, optional
+        The joblib workers among which the draws are shared. Results do not depend on it.
+    random_state : int, Generator or RandomState, optional
+
+    Attributes
+    ----------
+    posterior_ : WeightedDraws
+        ``transition`` (n_contexts, n_components) or the potential's parameters, and those of the loss.
+    predictive_draws_ : WeightedDraws
+        The 32 to 256 draws over which predictions and certificates average; the more data, the fewer.
+    log_partition_ : float
+        The log of Z averaged over the prior: the log marginal likelihood, if the loss is a negative log density and
+        `beta` is 1. With ``method_ == "vb"``, its lower bound.
+    elbo_ : float
+        The evidence lower bound of `posterior_`, which equals `log_partition_`.
+    certificate_ : Certificate
+        The :meth:`loss_bound` of the training data.
+    risk_bound_ : float
+        Its value, in nats a step.
+    shift_ : Shift
+    loss_ : Loss
+    method_ : {"sample", "vb", "exact"}
+    converged_ : bool
+        Whether the draws can be trusted. If not, `fit` warns.
+    n_iter_ : int
+        The sampler's stages, or the variational steps.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+
+    Examples
+    --------
+    >>> from skmarkov import GibbsPosteriorSFT
+    >>> from skmarkov.datasets import load_earthquakes
+    >>> counts = load_earthquakes().data
+    >>> model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
+    >>> model.posterior_["rate"].mean().round().ravel()
+    array([15., 26.])
+    >>> model.predict(counts)[:8]
+    array([0, 0, 0, 0, 0, 1, 1, 1])
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss | Callable = "auto",
+        *,
+        n_components: int | None = None,
+        beta: float = 1.0,
+        order: int = 1,
+        forbidden: Any = None,
+        potential: PotentialFamily | None = None,
+        prior: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+        initial: str = "stationary",
+        method: str = "auto",
+        min_ess: int = 1000,
+        confidence: float = 0.95,
+        sequence_column: Any = None,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.loss = loss
+        self.n_components = n_components
+        self.beta = beta
+        self.order = order
+        self.forbidden = forbidden
+        self.potential = potential
+        self.prior = prior
+        self.fixed = fixed
+        self.initial = initial
+        self.method = method
+        self.min_ess = min_ess
+        self.confidence = confidence
+        self.sequence_column = sequence_column
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    @with_callbacks
+    def fit(self, X: Any, y: Any = None, *, symbols: Any = None) -> Self:
+        """Compute the posterior and its certificate.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+            See :doc:`/input`.
+        y : ignored
+        symbols : array-like of shape (n_steps,), or a list of them, optional
+            The hidden symbol of the rows where it is known, and NaN or None elsewhere.
+
+        Returns
+        -------
+        self
+        """
+        with self._fitting() as report:
+            self._check_settings()
+            table = self._read(X, reset=True)
+            table.check_for_fit(y, declared=getattr(self.loss, "labels", None) is not None)
+            model, data = self._set_up(table, None if symbols is None else table.align(symbols))
+            is_label = np.array([labels is not None for labels in self._labels_])
+            job = methods.Job(model, data, is_label, self.min_ess, np.random.default_rng(self.random_state), report)
+            self.method_, fit = settings.run(job, self.method)
+            self._store(job, fit)
+            if fit.trouble:
+                warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _check_settings(self) -> None:
+        check_number(self.beta, "beta", 0)
+        check_count(self.order, "order")
+        check_count(self.min_ess, "min_ess", settings.MAX_ESS)
+        check_option(self.initial, "initial", ["stationary", "learn"])
+        check_option(self.method, "method", ["auto", "sample", "vb"])
+        if self.n_components is not None:
+            check_count(self.n_components, "n_components", settings.MAX_SYMBOLS)
+        if not isinstance(self.potential, PotentialFamily | None):
+            raise TypeError(
+                "potential must be a family of skmarkov.thermo, such as Ising(); wrap a function as "
+                f"thermo.Custom(function, priors, depth). Got {self.potential!r}."
+            )
+
+    def _set_up(self, table: Table, known: Table | None) -> tuple[HiddenModel, Observations]:
+        """Turn the settings into objects, and the table into observations."""
+        self.loss_ = settings.choose_loss(self.loss, table)
+        self._labels_ = self.loss_.encoding(table, list(range(table.n_columns)))
+        named = table if self.loss_.observes_symbols else known
+        self.shift_ = settings.make_shift(named, self.n_components, self.forbidden, self.initial == "learn")
+        if self.loss_.observes_symbols:
+            self._labels_ = [self.shift_.symbols]
+        self._structure_ = {"beta": self.beta, "order": self.order, "potential": settings.copied(self.potential)}
+        dynamics = self._dynamics()
+        settings.declare(self.loss_, self.loss, dynamics, self.prior, self.fixed)
+        values, names = self._values(table), table.names or [f"x{i}" for i in range(table.n_columns)]
+        own = self.loss_.prepare(Setting(values, self._labels_, names, self.shift_.symbols, dynamics.windows))
+        space = ParameterSpace(settings.joined(dynamics.parameters(), own), self.prior, self.fixed)
+        codes = None if known is None else settings.known_codes(known, self.shift_)
+        model = HiddenModel(dynamics, self.loss_, self.beta, space, self.n_jobs)
+        return model, Observations.of(values, table.offsets, self.loss_, codes)
+
+    def _store(self, job: methods.Job, fit: methods.Fit) -> None:
+        model, data = job.model, job.data
+        coords = model.dynamics.coords() | self.loss_.coords_
+        self.posterior_ = WeightedDraws(model.space, fit.draws, fit.weights, fit.ess, coords)
+        self.predictive_draws_ = WeightedDraws(
+            model.space, take(fit.draws, fit.kept), fit.kept_weights, 1 / (fit.kept_weights @ fit.kept_weights), coords
+        )
+        self.log_partition_ = self.elbo_ = fit.log_partition
+        self.converged_, self.n_iter_, self._divergence_ = fit.trouble is None, fit.n_iter, float(fit.divergence)
+        predictor, sample = self._predictor(model), data.subsample(5000)
+        self._typical_ = predictor.typical(sample, self.posterior_)
+        one = Predictor(model, self._typical_, np.ones(1))
+        self.loss_.calibrate(self._typical_, sample.rows, lambda: model.window[one.paths(sample, 1, job.rng)[:, 0]])
+        self.certificate_ = self._certify(predictor, data._replace(known=None))
+        self.risk_bound_ = float(self.certificate_)
+
+    def _dynamics(self, length: int = 1) -> Dynamics:
+        shared = self.shift_.one_sided, self.loss_.n_window, length
+        if (family := self._structure_["potential"]) is not None:
+            return GibbsMeasures(family, self.shift_, *shared)
+        return MarkovMeasures(self.shift_, max(self._structure_["order"], self.shift_.memory), *shared)
+
+    def _model(self, length: int = 1) -> HiddenModel:
+        """Rebuild the fitted model, whose states hold at least `length` symbols, from what a pickle keeps."""
+        check_is_fitted(self)
+        return HiddenModel(
+            self._dynamics(length), self.loss_, self._structure_["beta"], self.posterior_.prior, self.n_jobs
+        )
+
+    def _predictor(self, model: HiddenModel | None = None) -> Predictor:
+        return Predictor(model or self._model(), self.predictive_draws_.draws, self.predictive_draws_.weights)
+
+    def _values(self, table: Table) -> Array:
+        for column in self.loss_.closed_columns():
+            if unseen := table.unseen(column, self._labels_[column]):
+                raise ValueError(f"X holds the label {unseen[0]!r}, which is not among the loss's `labels`.")
+        return table.numbers(self._labels_)
+
+    def _observe(self, table: Table, past: Array | None = None) -> Observations:
+        return Observations.of(self._values(table), table.offsets, self.loss_, past=past)
+
+    def _certify(self, predictor: Predictor, data: Observations) -> Certificate:
+        has_found_labels = sum(labels is not None for labels in self._labels_) > len(self.loss_.closed_columns())
+        return loss_certificate(
+            predictor.certified_losses(data),
+            predictor.weights,
+            self._divergence_,
+            self.posterior_.prior.price,
+            self.confidence,
+            unit_range=self.loss_.is_unit_range,
+            assumptions=("the labels found in the training data were known beforehand",) * has_found_labels,
+        )
+
+    def _loss_bound(self, table: Table) -> Certificate:
+        return self._certify(self._predictor(), self._observe(table))
+
+    def _score_steps(self, table: Table) -> Array:
+        return self._predictor().scores(self._observe(table))
+
+    def predict(self, X: Any) -> Any:
+        """Return the most probable path of symbols, at the posterior mean of the parameters.
+
+        If that mean fits the training data worse than most draws, as between two modes, the best draw stands in.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+
+        Returns
+        -------
+        ndarray of shape (n_steps,), or a list of them
+        """
+        table, model = self._read(X), self._model()
+        states, log_weight = model.recursion(self._typical_, self._observe(table)).best_path()
+        if log_weight == -np.inf:
+            raise ValueError("No allowed path can explain X: it needs a forbidden word or a step of probability 0.")
+        return table.restore(self.shift_.symbols[model.symbol][states])
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each symbol at each row given the whole sequence, averaged over the posterior.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+
+        Returns
+        -------
+        ndarray of shape (n_steps, n_components), or a list of them
+        """
+        table = self._read(X)
+        return table.restore(self._predictor().smoothed(self._observe(table)))
+
+    def transform(self, X: Any) -> Any:
+        """Return the probability of each symbol at each row given the rows so far, averaged over the posterior.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+
+        Returns
+        -------
+        ndarray of shape (n_steps, n_components), or a list of them
+        """
+        table = self._read(X)
+        return table.restore(self._predictor().filtered(self._observe(table))[0])
+
+    def filter(self, X: Any, state: Bunch | None = None) -> tuple[Array, Bunch]:
+        """Do :meth:`transform` on the next rows of one sequence, without reading its earlier rows again.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns)
+        state : Bunch, optional
+            What the call on the previous rows returned. By default a new sequence begins.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_steps, n_components)
+        state : Bunch
+        """
+        table = self._read(X)
+        if len(table.offsets) > 2:
+            raise ValueError("filter follows one sequence; keep a `state` for each, and call it for each.")
+        data = self._observe(table, None if state is None else state.past)
+        proba, entry = self._predictor().filtered(data, None if state is None else state.entry)
+        return proba, Bunch(entry=entry, past=data.past)
+
+    def forecast(self, X: Any, horizon: int = 1, random_state: Seed = None) -> Any:
+        """Forecast the steps that follow `X`, with the uncertainty of the symbols and the parameters.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+        horizon : int, default=1
+        random_state : int, Generator or RandomState, optional
+            By default, the estimator's.
+
+        Returns
+        -------
+        Forecast or LabelForecast
+            A dict of them for a loss by columns, and a list for several sequences.
+        """
+        check_count(horizon, "horizon", settings.MAX_HORIZON)
+        table, rng = self._read(X), self._rng(random_state)
+        data, predictor = self._observe(table), self._predictor()
+        forecasts = [predictor.forecast(data.take(slice(*ends)), horizon, rng) for ends in pairwise(table.offsets)]
+        return forecasts if len(forecasts) > 1 or isinstance(table.restore(data.restart), list) else forecasts[0]
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None, *, return_symbols: bool = False) -> Any:
+        """Simulate a sequence under one draw from the posterior.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, Generator or RandomState, optional
+            By default, the estimator's.
+        return_symbols : bool, default=False
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_columns)
+        symbols : ndarray of shape (n_samples,)
+            Only if `return_symbols`.
+        """
+        check_count(n_samples, "n_samples")
+        predictor = Predictor(self._model(), self.posterior_.draws, self.posterior_.weights)
+        values, symbols = predictor.simulate(n_samples, len(self._labels_), self._rng(random_state))
+        X = settings.decoded(values, self._labels_)
+        return (X, self.shift_.symbols[symbols]) if return_symbols else X
+
+    def sample_paths(self, X: Any, n_paths: int = 1, random_state: Seed = None) -> Any:
+        """Draw hidden paths from their posterior given `X`, each under its own draw of the parameters.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+        n_paths : int, default=1
+        random_state : int, Generator or RandomState, optional
+            By default, the estimator's.
+
+        Returns
+        -------
+        ndarray of shape (n_steps, n_paths), or a list of them
+        """
+        check_count(n_paths, "n_paths")
+        table, predictor = self._read(X), self._predictor()
+        states = predictor.paths(self._observe(table), n_paths, self._rng(random_state))
+        return table.restore(self.shift_.symbols[predictor.model.symbol][states])
+
+    def rate_function(self, params: Mapping[str, Any], X: Any) -> Array:
+        """Return -log Z(θ) / n for each of some parameters, where n counts the rows that have a loss.
+
+        Parameters
+        ----------
+        params : dict of str to array-like of shape (n_draws, ...)
+            Shaped like ``posterior_.sample(n_draws)``. Fixed parameters may be left out.
+        X : array-like of shape (n_steps, n_columns), or a list of them
+
+        Returns
+        -------
+        ndarray of shape (n_draws,)
+        """
+        data, model = self._observe(self._read(X)), self._model()
+        return -model.partition_function(data)(self._complete(params)) / data.n_used
+
+    def _complete(self, params: Mapping[str, Any]) -> Draws:
+        return settings.as_draws(params, self.posterior_.prior)
+
+    def _rng(self, random_state: Seed) -> np.random.Generator:
+        return np.random.default_rng(self.random_state if random_state is None else random_state)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the columns of :meth:`transform`: ``symbol_0``, ``symbol_1`` and so on.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            Only checked against the names seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_components,)
+        """
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return np.array([f"symbol_{symbol}" for symbol in self.shift_.symbols], dtype=object)

@@ -1,0 +1,219 @@
+"""What every loss offers to the hidden recursion.
+
+Shapes: T rows, D columns, K symbols, W windows of symbols, m draws. `rows` is (T, 1 + lags, D): each row's values and
+then those of the rows before it. NaN is missing and costs nothing; labels are held as their codes.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from skmarkov._sequences import Table
+from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Forecast
+from skmarkov.parameters import Parameter
+
+Evaluator = Callable[[Array], Array]  # rows -> losses (T, W, m), C-contiguous
+
+
+class Setting(NamedTuple):
+    """The training data and the shift, as a loss sees them.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_rows, n_columns)
+    labels : list
+        For each column, its labels, or None for numbers.
+    names : list of str
+        The name of each column.
+    symbols : ndarray of shape (n_symbols,)
+    windows : ndarray of shape (n_windows, length)
+        The allowed words for which the loss is wanted, as codes with the current symbol last.
+    """
+
+    values: Array
+    labels: list[Array | None]
+    names: list[str]
+    symbols: Array
+    windows: Array
+
+
+class Future(NamedTuple):
+    """The hidden side of a forecast: m `draws` with `weights`, their `laws` (horizon, W, m) of the windows, and
+    P simulated `paths` (horizon, P) of windows, of which path p follows draw ``lanes[p]``.
+    """
+
+    draws: Draws
+    weights: Array
+    laws: Array
+    paths: Array
+    lanes: Array
+
+
+class Loss(BaseEstimator, ABC):
+    """The cost of a row of data under each hidden symbol, or window of symbols.
+
+    A subclass defines :meth:`parameters` and :meth:`evaluator`. :meth:`estimate` makes its fits faster and surer,
+    and :meth:`simulate` lets it sample and forecast.
+
+    Attributes
+    ----------
+    n_window : int
+        How many symbols it reads, up to the current one.
+    n_lags : int
+        How many earlier rows it reads.
+    windows_ : ndarray of shape (n_windows, length)
+    coords_ : dict of str to sequence
+        Labels for the axes of its parameters.
+    """
+
+    is_quadratic = False  # whether it is a polynomial of degree 2 in the rows
+    is_unit_range = False  # whether it lies in [0, 1]
+    observes_symbols = False  # whether the data's labels are the symbols
+    is_noiseless = False  # whether any other symbol than the one observed is impossible
+
+    @property
+    def n_window(self) -> int:
+        return 1
+
+    @property
+    def n_lags(self) -> int:
+        return 0
+
+    def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
+        """Return, for each of these columns of the training data, its labels, or None to read it as numbers."""
+        return [None] * len(columns)
+
+    def closed_columns(self) -> list[int]:
+        """Return the columns whose labels the user declared, so that any other label is an error."""
+        return []
+
+    def prepare(self, setting: Setting) -> dict[str, Parameter]:
+        """Remember the setting, and return the parameters with their default priors."""
+        self.windows_ = setting.windows
+        self.coords_: dict[str, Any] = {"column": setting.names}
+        return self.parameters(setting)
+
+    @abstractmethod
+    def parameters(self, setting: Setting) -> dict[str, Parameter]:
+        """Return the parameters with their default priors. One that is per symbol has ``"symbol"`` as first dim."""
+
+    @abstractmethod
+    def evaluator(self, params: Draws) -> Evaluator:
+        """Return the function from rows (T, 1 + lags, D) to losses (T, W, m), or (T, W, 1) if it has no parameter."""
+
+    def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
+        """Return parameters that fit the rows well under each of m weightings (T, K, m) of the symbols.
+
+        They only start the search, so they may be rough or partial. `current` is the previous estimate, if any.
+        """
+        return {}
+
+    def weighted_total(self, rows: Array, weights: Array) -> Callable[[Draws], Array]:
+        """Return the function from parameters to each window's total loss (m, W) under weights (T, W) on the rows."""
+        if self.is_quadratic:
+            rows, weights = _matching_moments(rows, weights)
+        elif rows[0].size == 1:
+            values, which = np.unique(rows, return_inverse=True)
+            rows, weights = values[:, None, None], np.transpose([np.bincount(which.ravel(), w) for w in weights.T])
+
+        def total(params: Draws) -> Array:
+            evaluate, step = self.evaluator(params), 1 + 256 // weights.shape[1]
+            blocks = (slice(t, t + step) for t in range(0, len(rows), step))
+            return sum(np.einsum("twm,tw->mw", np.minimum(evaluate(rows[at]), 1e300), weights[at]) for at in blocks)  # type: ignore[return-value]
+
+        return total
+
+    def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
+        """Return values (T, m, D) along the windows (T, m), after `past` (lags, D); their means if `rng` is None."""
+        raise TypeError(f"{type(self).__name__} gives no way to simulate data, so it cannot sample or forecast.")
+
+    def forecast(self, future: Future, past: Array, rng: np.random.Generator) -> Any:
+        """Return the forecast of the data, given that of the hidden windows."""
+        per_path = {name: values[future.lanes] for name, values in future.draws.items()}
+        if self.n_lags:
+            mean = self.simulate(per_path, future.paths, past, None).mean(1)
+        else:
+            every_window = np.indices(future.laws.shape[1:])[0]
+            levels = self.simulate(future.draws, every_window, past, None)
+            mean = np.einsum("hwm,wmd->hd", future.laws * future.weights, levels)
+        return Forecast(self.simulate(per_path, future.paths, past, rng).swapaxes(0, 1), mean)
+
+    def check(self, values: Array) -> None:
+        """Raise a ValueError if the values (n, D) are not of the kind that this loss reads."""
+
+    def usable(self, rows: Array) -> Array:
+        """Return the rows with NaN for the current values that lack their lags, and so stay out of a fit."""
+        if not self.n_lags:
+            return rows
+        rows = rows.copy()
+        rows[np.isnan(rows[:, 1 : 1 + self.n_lags]).any(axis=(1, 2)), 0] = np.nan
+        return rows
+
+    def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
+        """Learn what :meth:`simulate` needs beyond the parameters, from one draw and its path of windows (T,)."""
+
+    def _per_window(self, values: Array, is_per_symbol: bool = True) -> Array:
+        """Spread values (m, K, ...), or shared ones (m, ...), over the windows: (m, W, ...)."""
+        if is_per_symbol:
+            return values[:, self.windows_[:, -1]]
+        return np.broadcast_to(values[:, None], (len(values), len(self.windows_), *values.shape[1:]))
+
+
+def draws_last(values: Array) -> Array:
+    """Return a C-contiguous copy of `values` (m, ...) with the draws on the last axis."""
+    return np.array(np.moveaxis(values, 0, -1), order="C")
+
+
+def along(values: Array, windows: Array) -> Array:
+    """Pick from values (m, W, ...) the window (T, m) of each step and draw: (T, m, ...)."""
+    return values[np.arange(len(values)), windows]
+
+
+def weighted_sums(weights: Array, values: Array) -> tuple[Array, Array]:
+    """Return the weight and the weighted sum, each (m, K, D), of the values (T, D) that are not missing."""
+    flat, is_seen = weights.reshape(len(weights), -1).T, ~np.isnan(values)
+    if is_seen.all():
+        sums = (flat @ np.ones((len(values), 1))).repeat(values.shape[1], 1), flat @ values
+    else:
+        sums = flat @ is_seen, flat @ np.where(is_seen, values, 0)
+    count, total = (array.reshape(*weights.shape[1:], -1).swapaxes(0, 1) for array in sums)
+    return count, total
+
+
+def pooled_variance(scatter: Array, count: Array, is_shared: bool) -> Array:
+    """Divide scatter (m, K, ...) by its count, with a step at the pooled variance added, so that none collapses."""
+    pooled = scatter.sum(1) / (count.sum(1) + 1e-9)
+    return pooled if is_shared else (scatter + pooled[:, None]) / (count + 1)
+
+
+def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Return the mass (W,), mean (W, P) and covariance (W, P, P) of values (T, P) under each of weights (T, W)."""
+    mass = np.ones(len(weights)) @ weights
+    means = values[:1].sum(0) + weights.T @ (values - values[:1]) / (mass[:, None] + 1e-300)
+    covariances = np.empty((*means.shape, means.shape[1]))
+    for w, weight in enumerate(weights.T):
+        near = np.flatnonzero(weight > 1e-10 * min(mass[w], 1))
+        residuals = (values[near] - means[w]) * np.sqrt(weight[near, None] / mass[w])
+        covariances[w] = residuals.T @ residuals
+    return mass, means, covariances
+
+
+def _matching_moments(rows: Array, weights: Array) -> tuple[Array, Array]:
+    """Replace the complete rows by a few for each window that have the same weight, mean and covariance."""
+    values = rows.reshape(len(rows), -1)
+    is_complete, size = ~np.isnan(values).any(1), values.shape[1]
+    if is_complete.sum() <= 2 * size * weights.shape[1]:
+        return rows, weights
+    mass, means, covariances = weighted_moments(values[is_complete], weights[is_complete])
+    spreads = np.sqrt(np.einsum("wii->wi", covariances))[..., None] + 1e-150
+    sizes, axes = np.linalg.eigh(covariances / spreads / spreads.mT)
+    arms = (spreads * axes * np.sqrt(size * np.maximum(sizes, 0))[:, None]).mT
+    points = (means[:, None] + np.hstack([arms, -arms])).reshape(-1, *rows.shape[1:])
+    is_partial = ~is_complete & ~np.isnan(rows[:, 0]).all(1)
+    return np.vstack([points, rows[is_partial]]), np.vstack(
+        [np.diag(mass / (2 * size)).repeat(2 * size, 0), weights[is_partial]]
+    )

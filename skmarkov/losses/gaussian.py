@@ -1,0 +1,133 @@
+"""The Gaussian loss, with independent or correlated columns."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from skmarkov._checks import check_option
+from skmarkov._recursions import compiled
+from skmarkov._typing import Array, Draws
+from skmarkov.losses.base import Evaluator, Setting, along, draws_last, pooled_variance
+from skmarkov.losses.location import LocationScaleLoss
+from skmarkov.parameters import Covariance, Parameter
+
+HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+
+
+class Gaussian(LocationScaleLoss):
+    """The negative log density of a normal distribution. Missing columns are integrated out.
+
+    Its parameters are ``location`` (n_symbols, n_columns), and either ``scale`` (n_symbols, n_columns) or
+    ``covariance`` (n_symbols, n_columns, n_columns).
+
+    Parameters
+    ----------
+    covariance : {"diag", "full"}, default="diag"
+        Whether the columns are independent given the symbol, or correlated.
+    tied : bool, default=False
+        Whether the symbols share one ``scale`` or ``covariance``, which then lacks its first axis.
+    """
+
+    is_quadratic = True
+
+    def __init__(self, covariance: str = "diag", tied: bool = False) -> None:
+        self.covariance = covariance
+        self.tied = tied
+
+    def parameters(self, setting: Setting) -> dict[str, Parameter]:
+        check_option(self.covariance, "covariance", ["diag", "full"])
+        parameters = super().parameters(setting)
+        if self.covariance == "full":
+            scale, self.coords_["other column"] = parameters.pop("scale"), setting.names
+            shape, dims = (*scale.shape, scale.shape[-1]), (*scale.dims, "other column")
+            parameters["covariance"] = Covariance(
+                shape, self.units_.spread / 2, self.units_.resolution, dims, scale.price
+            )
+        return parameters
+
+    def evaluator(self, params: Draws) -> Evaluator:
+        location = self._per_window(params["location"])
+        if self.covariance == "full":
+            return _correlated(location, self._per_window(params["covariance"], not self.tied), self.units_.centre)
+        scale, many = draws_last(self._scale(params)), True if len(location) > 1 else None
+        terms = draws_last(location), np.sqrt(0.5) / scale, np.log(scale) + HALF_LOG_2PI
+        return lambda rows: _independent(np.array(rows[:, 0], order="C"), *terms, many)
+
+    def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
+        if self.covariance == "diag":
+            return super().estimate(rows, weights, current)
+        location, scatter, count = self._moments(rows, weights, current)
+        matrices = np.empty((*location.shape, location.shape[-1]))
+        for m, k in np.ndindex(location.shape[:2]):
+            near = np.flatnonzero(weights[:, k, m] > 1e-9)
+            residuals = np.nan_to_num(rows[near, 0] - location[m, k], copy=False) * np.sqrt(weights[near, k, m, None])
+            matrices[m, k] = residuals.T @ residuals
+        variance = scatter / (count + 1e-9)
+        total = count.max(-1)[..., None, None]
+        np.einsum("...ii->...i", matrices)[:] = variance * total[..., 0]  # missing values would shrink it
+        return {"location": location, "covariance": pooled_variance(matrices, total, self.tied)}
+
+    def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
+        if self.covariance == "diag" or rng is None:
+            return super().simulate(params, windows, past, rng)
+        values = along(self._per_window(params["location"]), windows)
+        roots, noise = (
+            self._per_window(np.linalg.cholesky(params["covariance"]), not self.tied),
+            self._noise(values.shape, rng),
+        )
+        for d in range(values.shape[-1]):
+            values += along(roots[..., d], windows) * noise[..., d, None]
+        return values
+
+    def _penalty(self, residuals: Array) -> Array:
+        return 0.5 * residuals**2 + HALF_LOG_2PI
+
+    def _noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return rng.standard_normal(shape)
+
+
+@compiled
+def _independent(values: Array, location: Array, inverse: Array, constant: Array, many: bool | None) -> Array:
+    """Return the losses (T, W, m) of values (T, D); the other arrays are (W, D, m)."""
+    n_draws = 1 if many is None else location.shape[2]
+    losses = np.zeros((len(values), len(location), n_draws))
+    for t in range(len(values)):
+        for d in range(values.shape[1]):
+            value = values[t, d]
+            if not np.isnan(value):
+                for w in range(len(location)):
+                    for m in range(n_draws):
+                        losses[t, w, m] += ((value - location[w, d, m]) * inverse[w, d, m]) ** 2 + constant[w, d, m]
+    return losses
+
+
+def _correlated(location: Array, covariance: Array, centre: Array) -> Evaluator:
+    """Return the evaluator for locations (m, W, D) and covariances (m, W, D, D)."""
+
+    @lru_cache(maxsize=max(1, 2**24 // covariance.size))
+    def whitening(pattern: bytes) -> tuple[Array, Array]:
+        """For the columns seen, return the map from (values - centre, 1) to white residuals, and the log normaliser."""
+        seen = np.flatnonzero(np.frombuffer(pattern, bool))
+        root = np.linalg.cholesky(covariance[..., seen[:, None], seen])
+        inverse = np.linalg.inv(root) * np.sqrt(0.5)
+        affine = np.concatenate([inverse, inverse @ (centre - location)[..., seen, None]], axis=-1)
+        constant = (np.log(np.einsum("...ii->...i", root)) + HALF_LOG_2PI).sum(-1)
+        return affine.transpose(3, 2, 1, 0).reshape(len(seen) + 1, -1), constant.T
+
+    def of_pattern(values: Array, is_seen: Array) -> Array:
+        affine, constant = whitening(is_seen.tobytes())
+        white = np.c_[(values - centre)[:, is_seen], np.ones(len(values))] @ affine
+        white = white.reshape(len(values), -1, *constant.shape)
+        return np.einsum("tdwm,tdwm->twm", white, white) + constant
+
+    def evaluate(rows: Array) -> Array:
+        values, is_seen = rows[:, 0], ~np.isnan(rows[:, 0])
+        if is_seen.all():
+            return np.ascontiguousarray(of_pattern(values, is_seen[0]))
+        losses = np.zeros((len(values), *location.shape[1::-1]))
+        patterns, which = np.unique(is_seen, axis=0, return_inverse=True)
+        for i in np.flatnonzero(patterns.any(1)):
+            losses[which == i] = of_pattern(values[which == i], patterns[i])
+        return losses
+
+    return evaluate

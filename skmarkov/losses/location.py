@@ -1,0 +1,217 @@
+"""Losses on the distance of each column from its symbol's location."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import betaln
+
+from skmarkov._checks import check_number
+from skmarkov._typing import Array, Draws
+from skmarkov.losses.base import Evaluator, Loss, Setting, along, draws_last, pooled_variance, weighted_sums
+from skmarkov.parameters import Parameter, Positive, Real, Units
+
+_RESIDUALS_KEPT = 1000
+
+
+def location_parameter(units: Units, n_symbols: int) -> Real:
+    """Return a location for each symbol and column, with a prior twice as wide as the data."""
+    shape, price = (n_symbols, len(units.centre)), units.spread_price + units.centre_price
+    return Real(shape, units.centre, 2 * units.spread, ("symbol", "column"), price)
+
+
+def scale_parameter(units: Units, n_symbols: int, is_shared: bool) -> Positive:
+    """Return a scale for each column, and each symbol unless shared, no smaller than the data can resolve."""
+    shape, dims = (n_symbols, len(units.spread))[is_shared:], ("symbol", "column")[is_shared:]
+    return Positive(shape, units.spread / 2, units.resolution, dims, units.spread_price + units.resolution_price)
+
+
+class LocationLoss(Loss):
+    """A sum over the columns of a penalty on the residual, with parameter ``location`` (n_symbols, n_columns).
+
+    Such a loss describes no noise, so simulations and forecasts resample the residuals of the training data.
+    """
+
+    @abstractmethod
+    def _penalty(self, residuals: Array) -> Array:
+        """Return the loss of each residual; may overwrite them."""
+
+    def _influence(self, residuals: Array) -> Array | None:
+        """Return the weights by which least squares imitates this loss, or None if they are equal."""
+        return None
+
+    def _scale(self, params: Draws) -> Array | None:
+        """Return the unit (m, W, D) of the residuals, if there is one."""
+        return None
+
+    def parameters(self, setting: Setting) -> dict[str, Parameter]:
+        self.units_ = Units.of(setting.values)
+        return {"location": location_parameter(self.units_, len(setting.symbols))}
+
+    def evaluator(self, params: Draws) -> Evaluator:
+        location, scale = draws_last(self._per_window(params["location"])), self._scale(params)
+        inverse, log_scale = (None, None) if scale is None else (1 / draws_last(scale), np.log(draws_last(scale)))
+
+        def of_column(values: Array, d: int) -> Array:
+            residuals = values[:, None, None] - location[:, d]
+            if inverse is not None:
+                residuals *= inverse[:, d]
+            losses = self._penalty(residuals)
+            if log_scale is not None:
+                losses += log_scale[:, d]
+            losses[np.isnan(values)] = 0
+            return losses
+
+        def evaluate(rows: Array) -> Array:
+            total = of_column(rows[:, 0, 0], 0)
+            for d in range(1, rows.shape[2]):
+                total += of_column(rows[:, 0, d], d)
+            return total
+
+        return evaluate
+
+    def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
+        return {"location": self._moments(rows, weights, current)[0]}
+
+    def _moments(self, rows: Array, weights: Array, current: Draws | None) -> tuple[Array, Array, Array]:
+        """Return the location, the scatter around it and the count, each (m, K, D), by reweighted least squares."""
+        centre, values = self.units_.centre, rows[:, 0] - self.units_.centre
+        if self.is_quadratic or current is None:
+            if not self.is_quadratic:
+                values = np.clip(values, -5 * self.units_.spread, 5 * self.units_.spread)
+            count, total = weighted_sums(weights, values)
+            mass, squares = weighted_sums(weights, values**2)
+        else:
+            sums = []
+            for d, column in enumerate(values.T):
+                residuals = np.nan_to_num(column)[:, None, None] - (current["location"][..., d] - centre[d]).T
+                if "scale" in current:
+                    residuals /= np.atleast_2d(current["scale"][..., d].T)
+                bent = weights * self._influence(residuals)
+                sums.append([weighted_sums(bent, np.c_[column, column**2]), weighted_sums(weights, column[:, None])])
+            mass, count = (np.dstack([pair[i][0][..., 0] for pair in sums]) for i in (0, 1))
+            total, squares = (np.dstack([pair[0][1][..., i] for pair in sums]) for i in (0, 1))
+        mean = total / (mass + 1e-9)
+        return centre + mean, np.maximum(squares - mean * total, 0), count
+
+    def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
+        residuals = rows[:, 0] - self._per_window(params["location"])[0, windows()]
+        levels = (np.arange(_RESIDUALS_KEPT) + 0.5) / _RESIDUALS_KEPT
+        residuals[0, np.isnan(residuals).all(0)] = 0
+        self.residuals_ = np.nanquantile(residuals, levels, axis=0)
+
+    def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
+        location = along(self._per_window(params["location"]), windows)
+        if rng is None:
+            return location + self.residuals_.mean(0)
+        chosen = rng.integers(len(self.residuals_), size=location.shape)
+        return location + self.residuals_[chosen, np.arange(location.shape[-1])]
+
+
+class Squared(LocationLoss):
+    """The squared distance from ``location`` (n_symbols, n_columns)."""
+
+    is_quadratic = True
+
+    def _penalty(self, residuals: Array) -> Array:
+        return np.square(residuals, out=residuals)
+
+
+class Absolute(LocationLoss):
+    """The absolute distance from ``location`` (n_symbols, n_columns), summed over the columns."""
+
+    def _penalty(self, residuals: Array) -> Array:
+        return np.abs(residuals, out=residuals)
+
+    def _influence(self, residuals: Array) -> Array:
+        return 1 / (np.abs(residuals) + 1e-3 * self.units_.spread.min())
+
+
+class Huber(LocationLoss):
+    """Half the squared distance from ``location`` (n_symbols, n_columns) up to `delta`, and linear beyond.
+
+    Parameters
+    ----------
+    delta : float, default=1.345
+        In the units of the data.
+    """
+
+    def __init__(self, delta: float = 1.345) -> None:
+        self.delta = delta
+
+    def parameters(self, setting: Setting) -> dict[str, Parameter]:
+        check_number(self.delta, "delta", 0)
+        return super().parameters(setting)
+
+    def _penalty(self, residuals: Array) -> Array:
+        inner = np.clip(residuals, -self.delta, self.delta)
+        residuals -= 0.5 * inner
+        return np.multiply(residuals, inner, out=residuals)
+
+    def _influence(self, residuals: Array) -> Array:
+        return self.delta / np.maximum(np.abs(residuals), self.delta)
+
+
+class LocationScaleLoss(LocationLoss):
+    """A negative log density with ``location`` and ``scale`` (n_symbols, n_columns); if `tied`, one row of scales."""
+
+    tied: bool
+
+    @abstractmethod
+    def _noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array: ...
+
+    def _scale(self, params: Draws) -> Array:
+        return self._per_window(params["scale"], not self.tied)
+
+    def parameters(self, setting: Setting) -> dict[str, Parameter]:
+        location = super().parameters(setting)
+        return location | {"scale": scale_parameter(self.units_, len(setting.symbols), bool(self.tied))}
+
+    def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
+        location, scatter, count = self._moments(rows, weights, current)
+        return {"location": location, "scale": np.sqrt(pooled_variance(scatter, count, self.tied))}
+
+    def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
+        """The density says all there is to know about the noise."""
+
+    def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
+        location = along(self._per_window(params["location"]), windows)
+        if rng is None:
+            return location
+        return location + along(self._scale(params), windows) * self._noise(location.shape, rng)
+
+
+class StudentT(LocationScaleLoss):
+    """The negative log density of independent Student-t columns, for data with outliers.
+
+    Its parameters are ``location`` and ``scale``, each (n_symbols, n_columns).
+
+    Parameters
+    ----------
+    df : float, default=4
+        The degrees of freedom.
+    tied : bool, default=False
+        Whether the symbols share one ``scale`` (n_columns,).
+    """
+
+    def __init__(self, df: float = 4.0, tied: bool = False) -> None:
+        self.df = df
+        self.tied = tied
+
+    def parameters(self, setting: Setting) -> dict[str, Parameter]:
+        check_number(self.df, "df", 0)
+        return super().parameters(setting)
+
+    def _penalty(self, residuals: Array) -> Array:
+        residuals *= residuals
+        residuals += self.df
+        np.log(residuals, out=residuals)
+        residuals *= (self.df + 1) / 2
+        residuals += betaln(0.5, self.df / 2) - self.df / 2 * np.log(self.df)
+        return residuals
+
+    def _influence(self, residuals: Array) -> Array:
+        return (self.df + 1) / (self.df + residuals**2)
+
+    def _noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return rng.standard_t(self.df, shape)

@@ -1,0 +1,84 @@
+"""The certificate without assumptions, against the exact risk."""
+
+import numpy as np
+import pytest
+from hidden_oracles import regimes
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from skmarkov import GibbsPosteriorSFT
+from skmarkov.bounds import loss_certificate
+
+CHANCE_OF_ONE = np.array([[0.5, 0.1], [0.25, 0.2]])  # given the last two symbols: a truth outside the model
+
+
+def golden_mean_run(n_steps, seed):
+    """Return the certificate of a golden-mean fit to a second-order chain, and the exact risk that it bounds."""
+    rng, y, chance = np.random.default_rng(seed), [0, 0], []
+    for uniform in rng.random(n_steps):
+        chance.append(CHANCE_OF_ONE[y[-2], y[-1]])
+        y.append(int(uniform < chance[-1]))
+    model = GibbsPosteriorSFT(
+        "zero_one", n_components=2, beta=2, forbidden=[(1, 1)], min_ess=200, random_state=seed
+    ).fit(y[2:])
+    p = model.predictive_draws_.draws["transition"][:, 0, 1]
+    one, risk = p / (1 + p), 0
+    for symbol, q in zip(y[2:], chance, strict=True):
+        risk -= q * np.log(one + (1 - one) / np.e) + (1 - q) * np.log(1 - one + one / np.e)
+        odds = one / (1 - one) * np.exp(2 if symbol else -2)
+        one = p / (1 + odds)
+    return model.certificate_, model.predictive_draws_.weights @ risk / n_steps
+
+
+def test_the_bound_holds_and_its_slack_alone_makes_it_so():
+    runs = [golden_mean_run(60, seed) for seed in range(100)]
+    assert np.mean([float(certificate) < risk for certificate, risk in runs]) <= 0.05
+    assert np.mean([certificate.terms["observed loss"] < risk for certificate, risk in runs]) > 0.3
+
+
+def test_the_gap_shrinks_at_least_as_the_root_of_n():
+    gaps = [float(certificate) - risk for certificate, risk in (golden_mean_run(n, 0) for n in (50, 500, 5000))]
+    assert 0 < gaps[2] < gaps[1] / 2.5 < gaps[0] / 2.5**2
+    assert gaps[2] < 0.03
+
+
+@pytest.mark.parametrize("n_steps", [3, 30, 300])
+def test_the_capped_bound_holds_on_heavy_tails(n_steps):
+    grid, failures = stats.t(2).ppf((np.arange(2000) + 0.5) / 2000), 0
+    for seed in range(30):
+        x = np.random.default_rng(seed).standard_t(2, (n_steps, 1))
+        model = GibbsPosteriorSFT(n_components=1, min_ess=100, random_state=seed).fit(x)
+        draws, cap = model.predictive_draws_, model.certificate_.terms["cap"]
+        loss = -stats.norm(draws.draws["location"][:, 0], draws.draws["scale"][:, 0]).logpdf(grid)
+        failures += model.risk_bound_ < draws.weights @ np.minimum(loss, cap).mean(1) - 1e-9
+    assert failures <= 1
+
+
+def test_the_formula_on_a_unit_range():
+    m = np.random.default_rng(0).random(40)
+    centres = np.r_[0.5, np.cumsum(m)[:-1] / np.arange(1, 40)]
+    options = []
+    for j in range(1, 60):
+        rate = 2 ** (-j / 2)
+        cost = (-np.log(1 - rate) - rate) * ((m - centres) ** 2).sum() + 1.5 + 2 + np.log(j * (j + 1) / 0.1)
+        options.append(m.mean() + cost / (rate * 40))
+    blocks = [m[:7, None], np.full((2, 1), np.nan), m[7:, None]]
+    assert_allclose(float(loss_certificate(blocks, np.ones(1), 1.5, 2, 0.9, unit_range=True)), min(options))
+
+
+@pytest.mark.parametrize("method", ["sample", "vb"])
+def test_the_divergence_is_that_of_the_conjugate_posterior(method):
+    x = regimes(50, (1.0, 1.0))[0]
+    settings = {"prior": {"location": stats.norm(0, 3)}, "fixed": {"scale": 1}, "method": method, "random_state": 0}
+    certificate = GibbsPosteriorSFT(n_components=1, **settings).fit(x).certificate_
+    variance = 1 / (50 + 1 / 9)
+    exact = 0.5 * ((variance + (variance * x.sum()) ** 2) / 9 - 1 - np.log(variance / 9))
+    assert_allclose(certificate.terms["KL"], exact, atol=0.15)
+
+
+def test_a_prior_scaled_from_the_data_is_paid_for():
+    x = regimes(50, (1.0, 1.0))[0]
+    own = {"location": stats.norm(0, 3), "scale": stats.lognorm(1)}
+    default, given = (GibbsPosteriorSFT(n_components=1, prior=prior, random_state=0).fit(x) for prior in (None, own))
+    assert given.posterior_.prior.price == 0
+    assert default.certificate_.terms["price"] > given.certificate_.terms["price"] + 3 * np.log(4)
