@@ -146,6 +146,12 @@ def test_mixing_coefficients_decay_below_rounding_error():
     assert_allclose(chains.alpha_mixing([[0.9, 0.1], [0.3, 0.7]], lags), 0.75 * 0.25 * 0.6**lags)
 
 
+def test_mixing_coefficients_of_many_draws_at_many_lags():
+    stay = np.linspace(0.1, 0.99, 300)[:, None]
+    sticky = stay[..., None] * np.eye(4) + (1 - stay[..., None]) / 4
+    assert_allclose(chains.beta_mixing(sticky, range(250)), 0.75 * stay ** np.arange(250))
+
+
 def test_a_periodic_chain_does_not_mix():
     transition = chains.birth_death_transition(0.35, 7)
     assert_allclose(chains.alpha_mixing(transition, [1, 1000, 1001]), 0.25)

@@ -283,6 +283,7 @@ def test_renyi_rises_with_its_order_from_zero_to_kl_even_at_extremes(family, sta
         (lambda: birth_death_transition(np.nan, 3), "birth must lie in"),
         (lambda: reflecting(0.3).kl(reflecting(0.4), 5, start=5), "0 to 4"),
         (lambda: reflecting(0.3).kl(FiniteChain([[1.0]]), 5), "same states"),
+        (lambda: reflecting(np.full((3000, 1), 0.3)).renyi(reflecting(np.full(3000, 0.4)), 5), "in slices"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -1,5 +1,7 @@
 """How fast a finite chain forgets its past."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
@@ -11,6 +13,7 @@ from skmarkov.chains._structure import period, reachable, same_class
 from skmarkov.chains._validation import check_counts, check_transition, normalise
 
 _MAX_STATES_FOR_EXACT_ALPHA = 16  # the search visits half of all sets of states
+_CHUNK = 2**20  # matrix entries held at once
 
 
 def spectral_gap(transition: ArrayLike) -> Array:
@@ -52,7 +55,7 @@ def beta_mixing(transition: ArrayLike, lags: ArrayLike) -> Array:
     ndarray of shape (..., *lags.shape)
         In [0, 1). They tend to ``1 - 1 / period``.
     """
-    return np.abs(_dependence(transition, lags)).sum(axis=(-2, -1)) / 2
+    return _dependence(transition, lags, lambda excess: np.abs(excess).sum(axis=(1, 2)) / 2)
 
 
 def alpha_mixing(transition: ArrayLike, lags: ArrayLike) -> Array:
@@ -73,11 +76,9 @@ def alpha_mixing(transition: ArrayLike, lags: ArrayLike) -> Array:
     ndarray of shape (..., *lags.shape)
         In [0, 1/4]. They tend to 0 only if the chain is aperiodic.
     """
-    n_states = check_transition(transition).shape[-1]
-    if n_states > _MAX_STATES_FOR_EXACT_ALPHA:
+    if check_transition(transition).shape[-1] > _MAX_STATES_FOR_EXACT_ALPHA:
         return np.minimum(beta_mixing(transition, lags) / 2, 0.25)
-    dependence = _dependence(transition, lags)
-    return np.minimum(_largest_blocks(dependence.reshape(-1, n_states, n_states)).reshape(dependence.shape[:-2]), 0.25)
+    return np.minimum(_dependence(transition, lags, _largest_blocks), 0.25)
 
 
 def _balanced_classes(transition: Array) -> Array:
@@ -90,12 +91,17 @@ def _balanced_classes(transition: Array) -> Array:
     return transition * np.exp(np.where(together & (transition > 0), half[..., :, None] - half[..., None, :], -np.inf))
 
 
-def _dependence(transition: ArrayLike, lags: ArrayLike) -> Array:
-    """Return the joint law of (X_0, X_k) minus the product of its margins, for each lag k."""
-    transition = normalise(check_transition(transition))
-    law = stationary(transition)[..., None, :]
+def _dependence(transition: ArrayLike, lags: ArrayLike, measure: Callable[[Array], Array]) -> Array:
+    """Return a `measure` of the joint law of (X_0, X_k) minus the product of its margins, for each lag k."""
+    transition, lags = normalise(check_transition(transition)), check_counts(lags, "lags")
+    law, batch = stationary(transition)[..., None, :], transition.shape[:-2]
     # Powers of the centred matrix decay to 0; centring the powers would leave a floor of rounding error.
-    return times_powers(law.mT * (np.eye(law.shape[-1]) - law), transition - law, check_counts(lags, "lags"))
+    at_lag_zero, centred = law.mT * (np.eye(law.shape[-1]) - law), transition - law
+    values = []
+    for chunk in np.array_split(lags.ravel(), 1 + min(lags.size, lags.size * transition.size // _CHUNK)):
+        excess = times_powers(at_lag_zero, centred, chunk)
+        values.append(measure(excess.reshape(-1, *excess.shape[-2:])).reshape(excess.shape[:-2]))
+    return np.concatenate(values, axis=-1).reshape(batch + lags.shape)[()]
 
 
 @njit(cache=True)

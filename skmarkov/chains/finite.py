@@ -16,12 +16,14 @@ from skmarkov.chains._stationary import stationary, time_share
 from skmarkov.chains._validation import check_start, check_transition, normalise
 from skmarkov.chains.base import Chain
 
+_MAX_ENTRIES = 10**8
+
 
 class FiniteChain(Chain):
     """Chains on the states 0 to ``n_states - 1``, which may be periodic or reducible.
 
     In the methods, ``start`` is ``"stationary"``, one state, or a law of shape (..., n_states). A comparison takes
-    time in proportion to ``n_states**3 * log(n_steps)``.
+    time in proportion to ``n_states**3 * log(n_steps)``, and one call takes up to ``1e8 / n_states**2`` pairs.
 
     Parameters
     ----------
@@ -65,6 +67,8 @@ class FiniteChain(Chain):
         law = super()._check(other, start)
         if (mine := self.transition.shape[-1]) != (theirs := other.transition.shape[-1]):
             raise ValueError(f"The chains must have the same states; they have {mine} and {theirs}.")
+        if (size := np.broadcast(self.transition, other.transition).size) > _MAX_ENTRIES:
+            raise ValueError(f"pairs * n_states**2 is {size:,}, above {_MAX_ENTRIES:,}; compare the chains in slices.")
         return law
 
     def _read_start(self, start: ArrayLike) -> Array:
