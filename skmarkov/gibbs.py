@@ -203,7 +203,10 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         space = ParameterSpace(settings.joined(dynamics.parameters(), own), self.prior, self.fixed)
         codes = None if known is None else settings.known_codes(known, self.shift_)
         model = HiddenModel(dynamics, self.loss_, self.beta, space, self.n_jobs)
-        return model, Observations.of(values, table.offsets, self.loss_, codes)
+        settings.check_model(model, self.method)
+        data = Observations.of(values, table.offsets, self.loss_, codes)
+        data.count_used()
+        return model, data
 
     def _store(self, job: methods.Job, fit: methods.Fit) -> None:
         model, data = job.model, job.data
@@ -278,9 +281,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         ndarray of shape (n_steps,), or a list of them
         """
         table, model = self._read(X), self._model()
-        states, log_weight = model.recursion(self._typical_, self._observe(table)).best_path()
-        if log_weight == -np.inf:
-            raise ValueError("No allowed path can explain X: it needs a forbidden word or a step of probability 0.")
+        states = Predictor(model, self._typical_, np.ones(1)).best_path(self._observe(table))
         return table.restore(self.shift_.symbols[model.symbol][states])
 
     def predict_proba(self, X: Any) -> Any:
@@ -408,7 +409,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         ndarray of shape (n_draws,)
         """
         data, model = self._observe(self._read(X)), self._model()
-        return -model.partition_function(data)(self._complete(params)) / data.n_used
+        return -model.partition_function(data)(self._complete(params)) / data.count_used()
 
     def _complete(self, params: Mapping[str, Any]) -> Draws:
         return settings.as_draws(params, self.posterior_.prior)

@@ -36,8 +36,9 @@ def rate_terms(estimator: GibbsPosteriorSFT, params: Mapping[str, Any], X: Any) 
     for batch in model.batches(len(loss), data):
         for block, smoothed in model.recursion(take(draws, batch), data).backward():
             losses = np.where(smoothed > 0, block.loss[:, model.window], 0)
-            loss[batch] += np.einsum("tsm,tsm->m", smoothed, losses) / data.n_used
-            rate[batch] -= block.evidence.sum(0) / data.n_used
+            loss[batch] += np.einsum("tsm,tsm->m", smoothed, losses)
+            rate[batch] -= block.total
+    loss, rate = np.array([loss, rate]) / data.count_used()
     return Bunch(rate=rate, loss=loss, divergence=rate - model.beta * loss)
 
 
@@ -65,10 +66,10 @@ def ground_state(estimator: GibbsPosteriorSFT, params: Mapping[str, Any], X: Any
             model.dynamics.trellis, next(allowed), next(allowed), model.losses(draw, data.usable), data.restart, 1.0
         )
         states, log_weight = recursion.best_path()
-        loss[m] = -log_weight / data.n_used
+        loss[m] = -log_weight
         if m == 0 or loss[m] < loss[best]:
             best, path = m, estimator.shift_.symbols[model.symbol[states]]
-    return Bunch(loss=loss, draw=best, path=table.restore(path))
+    return Bunch(loss=loss / data.count_used(), draw=best, path=table.restore(path))
 
 
 def minimizers(

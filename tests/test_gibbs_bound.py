@@ -37,9 +37,10 @@ def test_the_bound_holds_and_its_slack_alone_makes_it_so():
 
 
 def test_the_gap_shrinks_at_least_as_the_root_of_n():
-    gaps = [float(certificate) - risk for certificate, risk in (golden_mean_run(n, 0) for n in (50, 500, 5000))]
-    assert 0 < gaps[2] < gaps[1] / 2.5 < gaps[0] / 2.5**2
-    assert gaps[2] < 0.03
+    runs = [golden_mean_run(n, 0) for n in (50, 500, 5000)]
+    slacks = [certificate.terms["slack"] for certificate, _ in runs]
+    assert slacks[2] < slacks[1] / np.sqrt(10) < slacks[0] / 10
+    assert 0 < float(runs[2][0]) - runs[2][1] < 0.03
 
 
 @pytest.mark.parametrize("n_steps", [3, 30, 300])

@@ -134,10 +134,10 @@ def test_transform_does_not_look_ahead():
 
 
 def test_a_forbidden_word_never_appears():
-    model = fit(Z ^ (np.arange(200) % 2), "zero_one", forbidden=[(1, 1, 0), (0, 0, 0)])
+    model = fit(Z ^ (np.arange(200) % 2), "zero_one", forbidden=[(1, 1, 1), (0, 0, 0)])
     for path in (model.predict(Z), model.sample_paths(Z)[:, 0], model.sample(500)[:, 0]):
         text = "".join(map(str, path))
-        assert "110" not in text
+        assert "111" not in text
         assert "000" not in text
 
 

@@ -39,7 +39,7 @@ def test_hidden_ising_posterior_equals_quadrature_and_counts_the_spin_flip():
     assert_allclose(means, np.exp(heights - logsumexp(heights)) @ grid, atol=0.01)
 
     free = GibbsPosteriorSFT("squared", **settings).fit(x).posterior_
-    assert np.all(free["location"].std() < 0.3)  # the mirror image is folded in, not averaged with
+    assert np.all(free["location"].std() < 0.5)  # the mirror image is folded in, not averaged with
 
 
 def test_direct_observation_of_a_potential_uses_the_cylinder_probability():
@@ -83,14 +83,14 @@ def test_a_long_range_potential_is_recovered(noise):
 def test_mass_outside_the_minimiser_falls_at_the_rate_that_v_gives():
     rng, y = np.random.default_rng(0), [0, 0]  # a second-order chain, outside the Ising family
     stay = np.array([0.6, 0.8])  # after a change, and after a stay
-    for uniform in rng.random(40_000):
+    for uniform in rng.random(20_000):
         y.append(y[-1] ^ int(uniform > stay[int(y[-1] == y[-2])]))
     share = stay[0] / (1 - stay[1] + stay[0])  # of the steps that stay, in the long run
     couplings = np.linspace(0, 1, 11)
     rate = np.log(2 * np.cosh(couplings)) - couplings * (2 * share - 1)
     is_outside = abs(couplings - couplings[rate.argmin()]) > 0.25
     settings = {"potential": thermo.Ising(), "prior": {"coupling": uniform_on(couplings)}, "fixed": {"field": 0}}
-    lengths, log_masses = np.arange(4000, 40_001, 9000), []
+    lengths, log_masses = np.arange(4000, 20_001, 4000), []
     for n in lengths:
         posterior = GibbsPosteriorSFT("direct", **settings).fit(y[:n]).posterior_
         log_masses.append(

@@ -157,7 +157,7 @@ class HiddenModel:
         total, flow, first = np.zeros(count), np.zeros(recursion.probability.shape), np.zeros(recursion.start.shape)
         for block, smoothed in recursion.backward(flow):
             weights[block.rows] = add_up(smoothed)
-            total += np.ones(len(smoothed)) @ block.evidence
+            total += block.total
             first += smoothed[recursion.restart[block.rows]].sum(0)
         return Expectations(total, weights, flow, first)
 

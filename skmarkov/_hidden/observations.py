@@ -49,9 +49,8 @@ class Observations(NamedTuple):
             return np.zeros(len(self.rows), bool)
         return np.any(np.isnan(self.usable[:, 0]) > np.isnan(self.rows[:, 0]), axis=1)
 
-    @property
-    def n_used(self) -> int:
-        """How many rows have a loss."""
+    def count_used(self) -> int:
+        """Return how many rows have a loss; it is an error if none has."""
         if not (count := np.count_nonzero(~np.isnan(self.usable[:, 0]).all(1))):
             raise ValueError(
                 "X has no row with a loss: each is missing, or lacks the earlier rows that the loss reads."

@@ -17,6 +17,15 @@ from skmarkov.posterior import WeightedDraws
 _FORECAST_PATHS = 4000
 
 
+def check_possible(log_weight: float) -> None:
+    """Refuse to condition on data that have no weight."""
+    if not log_weight > -np.inf:
+        raise ValueError(
+            "No allowed path can explain X: it needs a forbidden word or a step of probability 0. `score_steps` is "
+            "-inf at the rows where this happens."
+        )
+
+
 class Predictor(NamedTuple):
     """A model with m `draws` of its parameters and their `weights` (m,)."""
 
@@ -39,7 +48,7 @@ class Predictor(NamedTuple):
         losses = None if data.usable is data.rows else self.model.losses(self.draws, data.rows)
         for block in self.model.recursion(self.draws, data).forward(keep=not is_evidence):
             if is_evidence:
-                yield block.rows, np.negative(block.evidence, out=block.evidence)
+                yield block.rows, -block.evidence
             else:
                 judged = (block.loss if losses is None else losses(block.rows))[:, self.model.window]
                 yield block.rows, -log_sum_exp(block.log_predicted[:-1] - judged, axis=1)
@@ -75,12 +84,14 @@ class Predictor(NamedTuple):
             summing(self.model.symbol, self.model.n_symbols),
         )
         for block in self.model.recursion(self.draws, data, entry).forward():
+            check_possible(block.shift.min())
             result[block.rows] = by_symbol(self._averaged(block.filtered))
         return result, block.log_next
 
     def smoothed_states(self, data: Observations) -> Iterator[tuple[slice, Array]]:
         """Yield, last block first, each state's probability (T, S) given all rows."""
         for block, laws in self.model.recursion(self.draws, data).backward():
+            check_possible(block.shift.min())
             yield block.rows, self._averaged(laws)
 
     def smoothed(self, data: Observations) -> Array:
@@ -97,7 +108,15 @@ class Predictor(NamedTuple):
         """Return the states (n, n_paths) of paths from the joint posterior."""
         lanes = rng.choice(len(self.weights), n_paths, p=self.weights)
         used, lanes = np.unique(lanes, return_inverse=True)
-        return self.model.recursion(take(self.draws, used), data).draw_paths(lanes, rng)
+        states, log_partition = self.model.recursion(take(self.draws, used), data).draw_paths(lanes, rng)
+        check_possible(log_partition.min())
+        return states
+
+    def best_path(self, data: Observations) -> Array:
+        """Return the states (n,) of the first draw's most probable path."""
+        states, log_weight = self.model.recursion(self.draws, data).best_path()
+        check_possible(log_weight)
+        return states
 
     def _unobserved(self, n_steps: int, entry: Array | None = None) -> Recursion:
         """Return the recursion over steps without data."""
@@ -115,18 +134,19 @@ class Predictor(NamedTuple):
     def simulate(self, n_steps: int, n_columns: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return values (n_steps, D) and their symbols (n_steps,) under one random draw."""
         one = Predictor(self.model, take(self.draws, [rng.choice(len(self.weights), p=self.weights)]), np.ones(1))
-        states = one._unobserved(n_steps).draw_paths(np.zeros(1, np.intp), rng)
+        states = one._unobserved(n_steps).draw_paths(np.zeros(1, np.intp), rng)[0]
         windows, past = self.model.window[states], np.full((self.model.loss.n_lags, n_columns), np.nan)
         return self.model.loss.simulate(one.draws, windows, past, rng)[:, 0], self.model.symbol[states[:, 0]]
 
     def forecast(self, data: Observations, horizon: int, rng: np.random.Generator) -> Any:
         """Return the forecast that follows one sequence."""
         for block in self.model.recursion(self.draws, data).forward(keep=False):
+            check_possible(block.shift.min())
             entry = block.log_next
         ahead, window = self._unobserved(horizon, entry), self.model.window
         laws = summing(window, len(self.model.dynamics.windows))(
             np.vstack([block.filtered for block in ahead.forward()])
         )
         lanes = resample(self.weights, _FORECAST_PATHS, rng)
-        future = Future(self.draws, self.weights, laws, window[ahead.draw_paths(lanes, rng)], lanes)
+        future = Future(self.draws, self.weights, laws, window[ahead.draw_paths(lanes, rng)[0]], lanes)
         return self.model.loss.forecast(future, data.past, rng)

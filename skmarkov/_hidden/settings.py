@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from skmarkov._hidden import methods
 from skmarkov._hidden.dynamics import Dynamics
+from skmarkov._hidden.model import HiddenModel
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.losses import ByColumns, Custom, Loss
@@ -87,17 +88,26 @@ def joined(of_dynamics: dict[str, Parameter], of_loss: dict[str, Parameter]) -> 
     return of_loss | of_dynamics
 
 
-def run(job: methods.Job, method: str) -> tuple[str, methods.Fit]:
-    """Choose a method if the user did not, and return its name and its result."""
-    size = job.model.space.size
+def check_model(model: HiddenModel, method: str) -> None:
+    """Refuse a model that is too large for the method, or whose fixed transitions leave its start undefined."""
+    size = model.space.size
     if size > MAX_PARAMETERS or (method == "sample" and size > MAX_SAMPLED):
         raise ValueError(
             f"The model has {size:,} free parameters. The limit is {MAX_SAMPLED} for method='sample' and "
             f"{MAX_PARAMETERS:,} for method='vb'. Lower `n_components` or `order`, or use a `potential`."
         )
+    if "transition" in model.space:
+        try:
+            model.dynamics.laws(model.space.constrain(np.zeros((1, size))))
+        except ValueError as error:
+            raise ValueError("The `fixed` transitions have several stationary laws. Pass initial='learn'.") from error
+
+
+def run(job: methods.Job, method: str) -> tuple[str, methods.Fit]:
+    """Choose a method if the user did not, and return its name and its result."""
     if (atoms := job.model.space.atoms()) is not None:
         return "exact", methods.enumerate_atoms(job, *atoms)
-    if method == "sample" or (method == "auto" and size <= _SAMPLED_BY_DEFAULT):
+    if method == "sample" or (method == "auto" and job.model.space.size <= _SAMPLED_BY_DEFAULT):
         return "sample", methods.sample(job)
     return "vb", methods.approximate(job)
 

@@ -84,7 +84,7 @@ class MeanField:
         """
         recursion = self.model.recursion(self.model.space.constrain(point[None]), self.data)
         n_pairs = int(np.clip(400_000 // len(self.data.rows), 1, 1000))
-        paths = recursion.draw_paths(np.zeros(2 * n_pairs, np.intp), self.rng).T.reshape(2, -1)
+        paths = recursion.draw_paths(np.zeros(2 * n_pairs, np.intp), self.rng)[0].T.reshape(2, -1)
         is_first = np.tile(self.data.restart, n_pairs)
         differs = paths[0] != paths[1]
         follows = np.r_[False, differs[:-1]] & ~is_first

@@ -5,16 +5,23 @@ that the loops over them become vector instructions. An argument `many` is None 
 second version of the same source without those loops.
 """
 
+from math import factorial
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from skmarkov._typing import Array
 
 compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+inlined = njit(inline="always")
 
-# Underflow loses at most 1e-308 of a step's weight. While every predicted probability stays above TINY, that is
-# under 1e-168 of the filter, and so under 1e-28 of the next predicted probability.
+# Underflow loses at most 1e-307 of a step's weight. While every predicted probability stays above TINY, that is
+# under 1e-167 of the filter, and so under 1e-27 of the next predicted probability.
 TINY = 1e-140
+
+_ROUNDER = 1.5 * 2.0**52
+_TAYLOR = tuple(1 / factorial(i) for i in range(12, -1, -1))
 
 
 @compiled
@@ -38,23 +45,24 @@ def walk(source: Array, target: Array, probability: Array, state: int, uniforms:
 
 
 @compiled
-def relative_loss(loss: Array, beta: float, many: bool | None) -> tuple[Array, Array]:
-    """Split -beta * loss (T, W, M) into a part whose largest window is 0, and the remainder (T, M)."""
+def relative_weights(loss: Array, beta: float, many: bool | None) -> tuple[Array, Array]:
+    """Return exp(-beta * loss) (T, W, M) over its largest window, and the log (T, M) of that divisor."""
     n_steps, n_windows = loss.shape[:2]
     n_draws = 1 if many is None else loss.shape[2]
-    relative, least = np.empty(loss.shape), np.empty((n_steps, n_draws))
+    weight, shift = np.empty(loss.shape), np.empty((n_steps, n_draws))
     for t in range(n_steps):
         for m in range(n_draws):
-            least[t, m] = min(loss[t, 0, m], 1e300)
+            shift[t, m] = -beta * loss[t, 0, m]
         for w in range(1, n_windows):
             for m in range(n_draws):
-                least[t, m] = min(least[t, m], loss[t, w, m])
+                shift[t, m] = max(shift[t, m], -beta * loss[t, w, m])
         for w in range(n_windows):
             for m in range(n_draws):
-                relative[t, w, m] = beta * (least[t, m] - loss[t, w, m])
-        for m in range(n_draws):
-            least[t, m] *= -beta
-    return relative, least
+                weight[t, w, m] = -beta * loss[t, w, m] - shift[t, m]
+    flat = weight.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] = _exp(flat[i])
+    return weight, shift
 
 
 @compiled
@@ -66,38 +74,39 @@ def scaled_forward(
     `laws` is (predicted, filtered), with room for T + 1 and T steps, or for one each to keep only the last.
     predicted[0] holds the law of the first state on entry.
     """
-    source, first, window = graph
     predicted, filtered = laws
-    n_steps, n_states, keep = len(weight), len(window), int(len(predicted) > 1)
+    n_states, keep = len(start), int(len(predicted) > 1)
     n_draws = 1 if many is None else weight.shape[2]
-    norm, lowest, inverse = np.zeros((n_steps, n_draws)), np.ones(n_draws), np.empty(n_draws)
-    for t in range(n_steps):
-        now, after = t * keep, (t + 1) * keep
+    norm, inverse, n_tiny = np.empty((len(weight), n_draws)), np.empty(n_draws), 0
+    for t in range(len(weight)):
+        now, after = np.uintp(t * keep), np.uintp((t + 1) * keep)
         if restart[t]:
             for s in range(n_states):
                 for m in range(n_draws):
                     predicted[now, s, m] = start[s, m]
-        for s in range(n_states):
-            w = window[s]
-            for m in range(n_draws):
-                before = predicted[now, s, m]
-                joint = before * weight[t, w, m]
-                filtered[now, s, m] = joint
-                norm[t, m] += joint
-                lowest[m] = min(lowest[m], before)
-        for m in range(n_draws):
-            inverse[m] = 1 / norm[t, m]
-            lowest[m] = lowest[m] if norm[t, m] >= TINY else 0.0
-        for s in range(n_states):
-            _flow_into(predicted, after, s, filtered, now, source, first, probability, inverse, many)
-        for s in range(n_states * keep):
-            for m in range(n_draws):
-                filtered[now, s, m] *= inverse[m]
-    safe = True
+        if many is None:
+            n_tiny += _step_one(graph, probability, weight, predicted, filtered, norm, t, now, after)
+        else:
+            n_tiny += _step_many(graph, probability, weight, predicted, filtered, norm, t, now, after, inverse)
     for s in range(n_states):
         for m in range(n_draws):
-            safe &= predicted[n_steps * keep, s, m] >= TINY and lowest[m] >= TINY
-    return norm, safe
+            n_tiny += not predicted[-1, s, m] >= TINY
+    return norm, n_tiny == 0
+
+
+@compiled
+def total_evidence(norm: Array, shift: Array, many: bool | None) -> Array:
+    """Return the sum (M,) over the steps of log(norm) + shift, with one logarithm for all, as norm >= TINY."""
+    n_draws = 1 if many is None else norm.shape[1]
+    product, total = np.ones(n_draws), np.zeros(n_draws)
+    for t in range(len(norm)):
+        for m in range(n_draws):
+            value = product[m] * norm[t, m]
+            product[m] = value * (1 / TINY) if value < TINY else value
+            total[m] += shift[t, m] + (np.log(TINY) if value < TINY else 0.0)
+    for m in range(n_draws):
+        total[m] += np.log(product[m])
+    return total
 
 
 @compiled
@@ -159,9 +168,10 @@ def backward(
                 for m in range(n_draws):
                     ratio[m] = smoothed[t + 1, s, m] * (1 / predicted[t + 1, s, m])
                 for e in range(first[s], first[s + 1]):
+                    origin = source[e]
                     for m in range(n_draws):
-                        used = filtered[t, source[e], m] * probability[e, m] * ratio[m]
-                        smoothed[t, source[e], m] += used
+                        used = filtered[t, origin, m] * probability[e, m] * ratio[m]
+                        smoothed[t, origin, m] += used
                         flow[e, m] += used
     return smoothed[:n_steps]
 
@@ -230,33 +240,91 @@ def trace_back(came: Array, state: int) -> Array:
     return path
 
 
-@njit(inline="always")
+@inlined
 def _log_add(a: float, b: float) -> float:
     high, gap = max(a, b), -abs(a - b)
     return high + np.log1p(np.exp(gap)) if gap > -37 else high
 
 
-@njit(inline="always")
-def _flow_into(
-    predicted: Array,
-    after: int,
-    s: int,
-    joint: Array,
-    now: int,
-    source: Array,
-    first: Array,
+@inlined
+def _exp(x: float) -> float:
+    """Return exp(x) for x <= 0 within 2 ulp, or 0 below 1e-307 and for NaN. The library's does not vectorise."""
+    shifted = x * 1.4426950408889634 + _ROUNDER  # its low bits now hold k, the nearest whole number of doublings
+    k = shifted - _ROUNDER
+    r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10  # log 2 in two parts
+    series = 0.0
+    for coefficient in _TAYLOR:
+        series = series * r + coefficient
+    power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
+    return series * power if x > -707 else 0.0
+
+
+@inlined
+def _step_one(
+    graph: tuple,
     probability: Array,
+    weight: Array,
+    predicted: Array,
+    filtered: Array,
+    norm: Array,
+    t: int,
+    now: Any,
+    after: Any,
+) -> int:
+    """Take a step of one draw, whose sums stay in registers; return how many numbers were below TINY."""
+    source, first, window = graph
+    total, lowest = 0.0, 1.0
+    for s in range(len(window)):
+        lowest = min(lowest, predicted[now, s, 0])
+        filtered[now, s, 0] = joint = predicted[now, s, 0] * weight[t, window[s], 0]
+        total += joint
+    norm[t, 0], inverse = total, 1 / total
+    for s in range(len(window)):
+        inflow = 0.0
+        for e in range(first[s], first[s + 1]):
+            inflow += probability[e, 0] * filtered[now, source[e], 0]
+        predicted[after, s, 0] = inflow * inverse
+    if after > now:
+        for s in range(len(window)):
+            filtered[now, s, 0] *= inverse
+    return not (total >= TINY and lowest >= TINY)
+
+
+@inlined
+def _step_many(
+    graph: tuple,
+    probability: Array,
+    weight: Array,
+    predicted: Array,
+    filtered: Array,
+    norm: Array,
+    t: int,
+    now: Any,
+    after: Any,
     inverse: Array,
-    many: bool | None,
-) -> None:
-    if many is None:
-        total = 0.0
-        for e in range(first[s], first[s + 1]):
-            total += probability[e, 0] * joint[now, source[e], 0]
-        predicted[after, s, 0] = total * inverse[0]
-    else:
-        for m in range(len(inverse)):
+) -> int:
+    """Take the same step for many draws, side by side."""
+    source, first, window = graph
+    draws, n_tiny = range(len(inverse)), 0
+    for m in draws:
+        norm[t, m] = 0.0
+    for s in range(len(window)):
+        w = window[s]
+        for m in draws:
+            before = predicted[now, s, m]
+            filtered[now, s, m] = joint = before * weight[t, w, m]
+            norm[t, m] += joint
+            n_tiny += before < TINY
+    for m in draws:
+        inverse[m] = 1 / norm[t, m]
+        n_tiny += norm[t, m] < TINY
+    for s in range(len(window)):
+        for m in draws:
+            filtered[now, s, m] *= inverse[m]
             predicted[after, s, m] = 0.0
+    for s in range(len(window)):
         for e in range(first[s], first[s + 1]):
-            for m in range(len(inverse)):
-                predicted[after, s, m] += probability[e, m] * joint[now, source[e], m] * inverse[m]
+            origin = source[e]
+            for m in draws:
+                predicted[after, s, m] += probability[e, m] * filtered[now, origin, m]
+    return n_tiny

@@ -13,6 +13,11 @@ SHORTEST_BLOCK = 16
 KEPT_SIZE = 2**23  # numbers that a backward pass keeps from the forward one; it recomputes the rest
 
 
+def lanes(array: Array) -> bool | None:
+    """Return the kernels' argument `many` for an array with draws last."""
+    return True if array.shape[-1] > 1 else None
+
+
 class Trellis(NamedTuple):
     """A graph in which the edges into state s are ``first[s]:first[s + 1]``, and s pays column ``window[s]``."""
 
@@ -30,15 +35,26 @@ class Trellis(NamedTuple):
 class Block(NamedTuple):
     """The forward recursion over some `rows`.
 
-    `loss` is (T, W, M), and `evidence` (T, M) is each row's term of log Z. `laws` holds the predicted (T + 1, S, M)
-    and filtered (T, S, M) laws if they were kept, as logarithms if `logs`.
+    `loss` is (T, W, M). Each row's factor of Z is ``norm * exp(shift)``, both (T, M). `laws` holds the predicted
+    (T + 1, S, M) and filtered (T, S, M) laws if they were kept, as logarithms if `logs`.
     """
 
     rows: slice
     loss: Array
-    evidence: Array
+    norm: Array
+    shift: Array
     laws: tuple[Array, Array]
     logs: bool
+
+    @property
+    def evidence(self) -> Array:
+        """Each row's term (T, M) of log Z."""
+        return np.log(self.norm) + self.shift
+
+    @property
+    def total(self) -> Array:
+        """The sum (M,) of `evidence`."""
+        return kernels.total_evidence(self.norm, self.shift, lanes(self.norm))
 
     @property
     def log_predicted(self) -> Array:
@@ -76,7 +92,7 @@ class Recursion:
         with np.errstate(divide="ignore"):
             self.log_probability, self.log_start = np.log(self.probability), np.log(self.start)
         self.entry = self.log_start if entry is None else entry
-        self.many = True if start.shape[1] > 1 else None
+        self.many = lanes(start)
         step = max(BLOCK_SIZE // start.size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
@@ -90,7 +106,7 @@ class Recursion:
 
     def log_partition(self) -> Array:
         """Return log Z (M,)."""
-        return np.sum([block.evidence.sum(0) for block in self.forward(keep=False)], axis=0)
+        return np.sum([block.total for block in self.forward(keep=False)], axis=0)
 
     def _advance(self, rows: slice, entry: Array, keep: bool) -> Block:
         """Run one block on probabilities; if underflow could have mattered, run it again on logarithms."""
@@ -99,17 +115,15 @@ class Recursion:
         laws = np.empty((length + 1, *entry.shape)), np.empty((max(length, 1), *entry.shape))
         laws[0][0] = np.exp(entry)
         if restart[0] or laws[0][0].min() >= kernels.TINY:
-            weight, shift = kernels.relative_loss(loss, self.beta, self.many)
-            np.exp(weight, out=weight)
+            weight, shift = kernels.relative_weights(loss, self.beta, self.many)
             norm, safe = kernels.scaled_forward(
                 self.graph, self.probability, self.start, weight, restart, laws, self.many
             )
             if safe:
-                return Block(rows, loss, np.add(np.log(norm, out=norm), shift, out=norm), laws, False)
+                return Block(rows, loss, norm, shift, laws, False)
         laws[0][0] = entry
-        weight, shift = kernels.relative_loss(loss, self.beta, self.many)
-        norm = kernels.log_forward(self.graph, self.log_probability, self.log_start, weight, restart, laws)
-        return Block(rows, loss, norm + shift, laws, True)
+        shift = kernels.log_forward(self.graph, self.log_probability, self.log_start, -self.beta * loss, restart, laws)
+        return Block(rows, loss, np.ones_like(shift), shift, laws, True)
 
     def _reversed(self) -> Iterator[tuple[Block, Array, Array]]:
         """Yield the blocks last first, each with its edge probabilities and the rows that end a sequence."""
@@ -134,15 +148,16 @@ class Recursion:
             later = smoothed[0].copy()
             yield block, smoothed
 
-    def draw_paths(self, draw: Array, rng: np.random.Generator) -> Array:
-        """Return the states (n, P) of random paths, of which path p follows draw ``draw[p]``."""
-        paths = np.zeros((len(self.restart) + 1, len(draw)), np.intp)
+    def draw_paths(self, draw: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the states (n, P) of random paths, of which path p follows draw ``draw[p]``; and log Z (M,)."""
+        paths, total = np.zeros((len(self.restart) + 1, len(draw)), np.intp), np.zeros(self.start.shape[1])
         for block, probability, last in self._reversed():
+            total += block.total
             later, uniforms = paths[block.rows.stop], rng.random((len(last), len(draw)))
             paths[block.rows] = kernels.draw_backward(
                 self.graph, probability, block.laws, block.logs, last, later, draw, uniforms
             )
-        return paths[:-1]
+        return paths[:-1], total
 
     def best_path(self) -> tuple[Array, float]:
         """Return the states (n,) of the first draw's heaviest path, and its log weight."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from skmarkov._checks import check_option
-from skmarkov._recursions import compiled
+from skmarkov._recursions import compiled, lanes
 from skmarkov._typing import Array, Draws
 from skmarkov.losses.base import Evaluator, Setting, along, draws_last, pooled_variance
 from skmarkov.losses.location import LocationScaleLoss
@@ -49,9 +49,9 @@ class Gaussian(LocationScaleLoss):
         location = self._per_window(params["location"])
         if self.covariance == "full":
             return _correlated(location, self._per_window(params["covariance"], not self.tied), self.units_.centre)
-        scale, many = draws_last(self._scale(params)), True if len(location) > 1 else None
+        scale = draws_last(self._scale(params))
         terms = draws_last(location), np.sqrt(0.5) / scale, np.log(scale) + HALF_LOG_2PI
-        return lambda rows: _independent(np.array(rows[:, 0], order="C"), *terms, many)
+        return lambda rows: _independent(np.array(rows[:, 0], order="C"), *terms, lanes(scale))
 
     def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
         if self.covariance == "diag":
@@ -90,14 +90,14 @@ class Gaussian(LocationScaleLoss):
 def _independent(values: Array, location: Array, inverse: Array, constant: Array, many: bool | None) -> Array:
     """Return the losses (T, W, m) of values (T, D); the other arrays are (W, D, m)."""
     n_draws = 1 if many is None else location.shape[2]
-    losses = np.zeros((len(values), len(location), n_draws))
-    for t in range(len(values)):
-        for d in range(values.shape[1]):
-            value = values[t, d]
-            if not np.isnan(value):
-                for w in range(len(location)):
-                    for m in range(n_draws):
-                        losses[t, w, m] += ((value - location[w, d, m]) * inverse[w, d, m]) ** 2 + constant[w, d, m]
+    losses = np.empty((len(values), len(location), n_draws))
+    for d in range(values.shape[1]):
+        for w in range(len(location)):
+            for t in range(len(values)):
+                value = values[t, d]
+                for m in range(n_draws):
+                    loss = ((value - location[w, d, m]) * inverse[w, d, m]) ** 2 + constant[w, d, m]
+                    losses[t, w, m] = (losses[t, w, m] if d else 0.0) + (0.0 if np.isnan(value) else loss)
     return losses
 
 
