@@ -1,5 +1,6 @@
 """Bayesian inference for Markov and hidden dynamical models, with risk bounds."""
 
 from skmarkov.gibbs import GibbsPosteriorSFT
+from skmarkov.tempered import TemperedVBMarkov
 
-__all__ = ["GibbsPosteriorSFT"]
+__all__ = ["GibbsPosteriorSFT", "TemperedVBMarkov"]

@@ -1,0 +1,226 @@
+"""The factors of variational families: exponential families on unconstrained coordinates."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from skmarkov._typing import Array
+from skmarkov.parameters import Distributed, Parameter, ParameterSpace, Positive, Simplex
+from skmarkov.parameters.bounded import Interval, StationaryCoefficients
+
+MAX_CORRELATED = 30  # past this many coordinates, a Gaussian factor keeps the correlations that it started with
+
+
+class Factor(ABC):
+    """The law of the coordinates `where`, with density proportional to exp(natural parameters · statistics)."""
+
+    where: Array
+
+    @property
+    def n_normals(self) -> int:
+        """How many standard normal numbers make one draw."""
+        return len(self.where)
+
+    @abstractmethod
+    def transport(self, normals: Array) -> Array:
+        """Turn standard normal numbers (m, n_normals) into draws (m, len(where))."""
+
+    @abstractmethod
+    def measure(self, points: Array) -> tuple[Array, Array]:
+        """Return the log density (m,) and the statistics (m, k) at points (m, len(where))."""
+
+    @abstractmethod
+    def moved(self, step: Array) -> "Factor | None":
+        """Add `step` (k,) to the natural parameters; return None if that leaves no distribution."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian(Factor):
+    """``mean + root @ z``. Its statistics are z and the products of z's entries `rows` and `columns`."""
+
+    where: Array
+    mean: Array
+    root: Array
+    rows: Array
+    columns: Array
+
+    @classmethod
+    def near(cls, where: Array, mode: Array, precision: Array, independent: bool = False) -> "Gaussian":
+        """Match the mode (d,) and curvature (d, d) of a density."""
+        block, each = precision[np.ix_(where, where)], np.arange(len(where))
+        root = _root_of_inverse(np.diag(np.diag(block)) if independent else block)
+        pairs = (each, each) if independent or len(where) > MAX_CORRELATED else np.triu_indices(len(where))
+        return cls(where, mode[where], root, *pairs)
+
+    def transport(self, normals: Array) -> Array:
+        return self.mean + normals @ self.root.T
+
+    def measure(self, points: Array) -> tuple[Array, Array]:
+        z = (points - self.mean) @ np.linalg.inv(self.root).T
+        constant = np.log(np.diag(self.root) * np.sqrt(2 * np.pi)).sum()
+        return -0.5 * (z**2).sum(1) - constant, np.hstack([z, z[:, self.rows] * z[:, self.columns]])
+
+    def moved(self, step: Array) -> "Gaussian | None":
+        size, bend = len(self.mean), np.zeros(self.root.shape)
+        bend[self.rows, self.columns] = step[size:]
+        precision = np.eye(size) - bend - bend.T
+        if np.linalg.eigvalsh(precision)[0] < 0.05:
+            return None
+        mean = self.mean + self.root @ np.linalg.solve(precision, step[:size])
+        return replace(self, mean=mean, root=self.root @ _root_of_inverse(precision))
+
+
+def _root_of_inverse(precision: Array) -> Array:
+    """Return an upper triangular R with ``R @ R.T`` the inverse of `precision`."""
+    return np.linalg.inv(np.linalg.cholesky(precision + 1e-13 * np.diag(np.diag(precision))).T)
+
+
+@dataclass(frozen=True, eq=False)
+class Dirichlet(Factor):
+    """Groups of log ratios, each to one more entry of its group, whose shares are Dirichlet. A group of one is a Beta.
+
+    `groups` (E,) numbers the group of each entry in rising order, `is_charted` (E,) marks all but the last of each,
+    and `concentration` is (E,).
+    """
+
+    where: Array
+    groups: Array
+    is_charted: Array
+    concentration: Array
+
+    @classmethod
+    def near(cls, where: Array, mode: Array, precision: Array, sizes: Any = None) -> "Dirichlet":
+        """Match the mode and curvature of a density, with `sizes` coordinates in each group; 1 by default."""
+        sizes = np.ones(len(where), np.intp) if sizes is None else sizes
+        groups = np.arange(len(sizes)).repeat(sizes + 1)
+        flat = cls(where, groups, np.diff(groups, append=len(sizes)) == 0, np.ones(len(groups)))
+        log_shares = flat._log_shares(mode[None, where])[0]
+        slopes = -np.exp(log_shares) * np.expm1(log_shares)
+        totals = np.bincount(groups[flat.is_charted], np.diag(precision)[where]) / np.bincount(
+            groups, slopes * flat.is_charted
+        )
+        return replace(flat, concentration=np.maximum(totals[groups] * np.exp(log_shares), 1e-3))
+
+    @property
+    def n_normals(self) -> int:
+        return len(self.groups)
+
+    def _log_shares(self, points: Array) -> Array:
+        logits = np.zeros((len(points), len(self.groups)))
+        logits[:, self.is_charted] = points
+        firsts = np.flatnonzero(np.diff(self.groups, prepend=-1))
+        logits -= np.maximum.reduceat(logits, firsts, axis=1)[:, self.groups]
+        return logits - np.logaddexp.reduceat(logits, firsts, axis=1)[:, self.groups]
+
+    def transport(self, normals: Array) -> Array:
+        logs = _log_gamma_quantile(self.concentration, normals)
+        return (logs - logs[:, ~self.is_charted][:, self.groups])[:, self.is_charted]
+
+    def measure(self, points: Array) -> tuple[Array, Array]:
+        logs, totals = self._log_shares(points), np.bincount(self.groups, self.concentration)
+        return logs @ self.concentration - special.gammaln(self.concentration).sum() + special.gammaln(
+            totals
+        ).sum(), logs
+
+    def moved(self, step: Array) -> "Dirichlet | None":
+        concentration = self.concentration + step
+        return replace(self, concentration=concentration) if np.all(concentration > 0.05 * self.concentration) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Gamma(Factor):
+    """Coordinates u for which ``shape * exp(power * (u - mode))`` is Gamma(shape); an inverse Gamma if power < 0."""
+
+    where: Array
+    mode: Array
+    shape: Array
+    power: float
+
+    @classmethod
+    def near(cls, where: Array, mode: Array, precision: Array, power: float = 1.0) -> "Gamma":
+        """Match the mode and curvature of a density."""
+        return cls(where, mode[where], np.diag(precision)[where] / power**2, power)
+
+    def transport(self, normals: Array) -> Array:
+        return self.mode + (_log_gamma_quantile(self.shape, normals) - np.log(self.shape)) / self.power
+
+    def measure(self, points: Array) -> tuple[Array, Array]:
+        v = self.power * (points - self.mode)
+        excess = np.expm1(v) - v
+        constant = self.shape * (np.log(self.shape) - 1) - special.gammaln(self.shape) + np.log(abs(self.power))
+        return constant.sum() - excess @ self.shape, np.hstack([v, excess])
+
+    def moved(self, step: Array) -> "Gamma | None":
+        slope, bend = np.split(step, 2)
+        shape, rate = self.shape + slope - bend, self.shape - bend
+        if np.any(np.minimum(shape, rate) < 0.05 * self.shape):
+            return None
+        return replace(self, mode=self.mode + np.log(shape / rate) / self.power, shape=shape)
+
+
+def _log_gamma_quantile(shape: Array, normals: Array) -> Array:
+    """Return the logs of the Gamma quantiles at the levels of standard normal numbers, accurately in both tails."""
+    shapes, tails, is_low = np.broadcast_to(shape, normals.shape), special.ndtr(-abs(normals)), normals < 4
+    quantiles = special.gammaincinv(shapes, np.where(normals < 0, tails, 1 - tails))
+    quantiles[~is_low] = special.gammainccinv(shapes[~is_low], tails[~is_low])
+    logs, is_tiny = np.log(np.maximum(quantiles, 1e-300)), quantiles < 1e-100
+    logs[is_tiny] = (special.log_ndtr(normals[is_tiny]) + special.gammaln(shapes[is_tiny] + 1)) / shapes[is_tiny]
+    return logs
+
+
+@singledispatch
+def natural_factor(parameter: Parameter, where: Array, mode: Array, precision: Array) -> Factor | None:
+    """Return the factor that suits a parameter's support, near a mode; None leaves it to a shared Gaussian."""
+    return None
+
+
+@natural_factor.register
+def _(parameter: Interval, where: Array, mode: Array, precision: Array) -> Factor | None:
+    return Dirichlet.near(where, mode, precision)
+
+
+@natural_factor.register
+def _(parameter: StationaryCoefficients, where: Array, mode: Array, precision: Array) -> Factor | None:
+    return natural_factor(parameter.partials, where, mode, precision)
+
+
+@natural_factor.register
+def _(parameter: Simplex, where: Array, mode: Array, precision: Array) -> Factor | None:
+    sizes = parameter.charted.sum(1)
+    return Dirichlet.near(where, mode, precision, sizes[sizes > 0])
+
+
+@natural_factor.register
+def _(parameter: Positive, where: Array, mode: Array, precision: Array) -> Factor | None:
+    return Gamma.near(where, mode, precision, -2 * parameter.log_width)  # conjugate for the square of a scale
+
+
+@natural_factor.register
+def _(parameter: Distributed, where: Array, mode: Array, precision: Array) -> Factor | None:
+    n_ends = sum(np.isfinite(end).all() for end in (parameter.low, parameter.high))
+    return (Gamma, Dirichlet)[n_ends - 1].near(where, mode, precision) if n_ends else None
+
+
+def natural_factors(space: ParameterSpace, mode: Array, precision: Array) -> list[Factor]:
+    """Give each parameter its natural factor; the unbounded coordinates share one Gaussian."""
+    each = np.arange(space.size)
+    found = (
+        natural_factor(space[name], each[at], mode, precision) for name, at in space.slices.items() if len(each[at])
+    )
+    factors = [factor for factor in found if factor is not None]
+    rest = np.setdiff1d(each, np.concatenate([each[:0], *(factor.where for factor in factors)]))
+    return [*factors, Gaussian.near(rest, mode, precision)] if len(rest) else factors
+
+
+def joint_gaussian(space: ParameterSpace, mode: Array, precision: Array) -> list[Factor]:
+    """Give all the coordinates one Gaussian with a full covariance."""
+    return [Gaussian.near(np.arange(space.size), mode, precision)]
+
+
+def independent_gaussians(space: ParameterSpace, mode: Array, precision: Array) -> list[Factor]:
+    """Give each coordinate its own Gaussian."""
+    return [Gaussian.near(np.arange(space.size), mode, precision, independent=True)]

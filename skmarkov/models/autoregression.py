@@ -1,0 +1,256 @@
+"""The Gaussian autoregression, of one column or several."""
+
+from typing import Any
+
+import numpy as np
+
+from skmarkov._sequences import Table
+from skmarkov._typing import Array, Draws
+from skmarkov.models.base import Belief, ChainModel, ScalarRisk, n_draws
+from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, System, tempered
+from skmarkov.models.linear_priors import ConjugateSpace, conjugate_prior, linear_space
+from skmarkov.models.moments import Moments, triangle, with_ones
+from skmarkov.models.runs import Runs, blocks
+from skmarkov.parameters import ParameterSpace, Real, Units, integer_price
+
+MAX_REGRESSORS = 2000
+_PATHS = 2048
+_RESOLVED = 1000  # residuals this many times above rounding are known well enough to bound the likelihood
+
+
+class Autoregression(ChainModel):
+    """``x[t] = intercept + coef[0] x[t - 1] + ... + coef[order - 1] x[t - order] +`` Gaussian noise.
+
+    For one column, ``coef`` has shape (order,) and the noise has standard deviation ``scale``. The prior is flat on
+    the partial autocorrelations, so every draw is stationary. A prior for ``coef`` that stays within [-1, 1] applies
+    to each partial autocorrelation. Any other prior, or a fixed entry, applies to the coefficients themselves and lifts
+    stationarity.
+
+    For several columns, ``coef[lag - 1, i, j]`` is the effect of column j on column i, the noise has a
+    ``covariance``, and the prior is conjugate. A row with any missing entry counts as missing.
+    """
+
+    parameter_names = ("coef", "intercept", "scale", "covariance")
+    likelihood_kind = "density"
+
+    def _setup(self, table: Table) -> None:
+        order = self.settings_.order
+        if max(order, 1) * table.n_columns > MAX_REGRESSORS:
+            raise ValueError(
+                f"Order {order} on {table.n_columns:,} columns is past the limit of {MAX_REGRESSORS:,} lagged values. "
+                "Lower the order or the number of columns. If rows are sequences, pass list(np.asarray(X))."
+            )
+        self.units_ = Units.of(table.numbers())
+        self.scaling_ = Scaling(self.units_.centre, self.units_.spread, order)
+        columns = table.names or np.arange(table.n_columns).tolist()
+        axes = ("column", "lagged_column", "other_column") if table.n_columns > 1 else ()
+        self.coords_ = {"lag": list(range(1, order + 1)), **dict.fromkeys(axes, columns)}
+
+    @property
+    def _side(self) -> int:
+        return len(self.scaling_.centre)
+
+    def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Moments:
+        with np.errstate(over="ignore", invalid="ignore"):
+            moments = Moments.of(runs, *self.scaling_, depth, with_starts)
+        if not np.all(abs(moments.steps) < 1e200):
+            raise ValueError(
+                "X holds values 1e100 times its usual spread. Replace such markers with NaN, or take logs."
+            )
+        return moments
+
+    def _space(self, statistics: Moments) -> ParameterSpace:
+        self.noise_ = 2 ** (np.round(4 * np.log2(self._noise(statistics))) / 4)
+        return linear_space(self.settings_, self.scaling_, statistics, self.noise_)
+
+    def _noise(self, moments: Moments) -> Array:
+        """Return the standard deviation of each column's residuals given the others', or 1 if the steps are too few."""
+        spare = moments.n_steps - len(moments.steps)
+        if spare < 3:
+            return np.ones(self._side)
+        scatter = self._least_scatter(moments) + 100 * moments.rounding * np.eye(self._side)
+        return (spare * np.diag(np.linalg.inv(scatter))) ** -0.5
+
+    def _least_scatter(self, moments: Moments, known: ParameterSpace | None = None) -> Array:
+        """Return the least residual scatter (D, D), holding each regressor that is `known` in every equation."""
+        side, k = self._side, len(moments.steps) - self._side
+        weights, directions = np.zeros((k, side)), np.eye(k)
+        if known is not None:
+            coef, intercept = known["coef"].fixed[None], known["intercept"].fixed[None]
+            is_free = np.isnan(self.scaling_.matrices(coef)[0, ::-1]).any(1).ravel()
+            weights = self.scaling_.weights(np.nan_to_num(coef), np.nan_to_num(intercept))[0]
+            if np.isnan(intercept).any():
+                weights[0] = 0
+            else:  # a known intercept ties the standardised constant to the slopes
+                directions[0, 1:] = np.tile(self.scaling_.centre / self.scaling_.spread, self.settings_.order)
+            directions = directions[:, np.r_[np.isnan(intercept).any(), is_free]]
+        inputs = moments.root[:, :k]
+        joint = triangle(np.c_[inputs @ directions, moments.root[:, k:] - inputs @ weights])
+        residuals = joint[directions.shape[1] :, directions.shape[1] :]
+        return residuals.T @ residuals
+
+    def log_likelihood(self, draws: Draws, statistics: Moments) -> Array:
+        n_rows = statistics.n_steps + statistics.n_starts * self.settings_.order
+        return self.scaling_.system(draws).log_likelihood(statistics) + n_rows * self.scaling_.log_slope
+
+    def log_densities(self, draws: Draws, windows: Array) -> Array:
+        return self.scaling_.system(draws).log_densities(self.scaling_.standardise(windows)) + self.scaling_.log_slope
+
+    def guesses(self, alpha: float, size: int, rng: np.random.Generator) -> Array:
+        prior = conjugate_prior(self.noise_, self.settings_.order)
+        return self.space_.unconstrain(self.scaling_.draws(*tempered(prior, self.statistics_, alpha).sample(size, rng)))
+
+    def conjugate(self, alpha: float) -> ConjugateAutoregression | None:
+        if not isinstance(self.space_, ConjugateSpace) or self.statistics_.n_starts:
+            return None
+        return ConjugateAutoregression(self.space_.law, self.scaling_, self.statistics_, alpha)
+
+    def doubts(self) -> list[str]:
+        moments, k = self.statistics_, len(self.statistics_.steps) - self._side
+        if isinstance(self.space_["coef"], Real) or moments.n_steps < 10 * k:
+            return []
+        weights = np.linalg.lstsq(moments.root[:, :k], moments.root[:, k:], rcond=1e-7)[0]
+        if abs(np.linalg.eigvals(System(weights[None], np.ones((1, 1, 1))).companion())).max() < 1 - 1e-9:
+            return []
+        return [
+            "The posterior sits at the boundary of stationarity: the data look trending or explosive. "
+            "Difference them, or lift stationarity with prior={'coef': scipy.stats.norm(0, 1)}."
+        ]
+
+    def supremum(self, statistics: Moments) -> float:
+        scatter, n_steps, n_starts = (
+            self._least_scatter(statistics, self.space_),
+            statistics.n_steps,
+            statistics.n_starts,
+        )
+        n_rows = n_steps + n_starts * self.settings_.order
+        # A stationary start is no likelier than noise at its peak, and no likelier than under the best normal law.
+        best = self._best_noise(scatter, n_rows, statistics.rounding)
+        if n_starts > 1:
+            residuals = triangle(statistics.start_root)[1:, 1:]
+            starts = _best_normal(residuals.T @ residuals, n_starts, statistics.rounding)
+            best = min(best, self._best_noise(scatter, n_steps, statistics.rounding) + starts)
+        return best + n_rows * self.scaling_.log_slope
+
+    def _best_noise(self, scatter: Array, n_rows: int, rounding: float) -> float:
+        known = {name: parameter.fixed[None] for name, parameter in (self.space_ or {}).items()}
+        if not known or np.isnan(known["scale" if self._side == 1 else "covariance"]).any():
+            return _best_normal(scatter, n_rows, rounding)
+        root = self.scaling_.system(known).noise_root[0]
+        misfit = np.trace(np.linalg.solve(root @ root.T, scatter))
+        return float(-n_rows * (np.log(np.diag(root)).sum() + self._side / 2 * LOG_TWO_PI) - misfit / 2)
+
+    def describe(self) -> str:
+        kind = "vector autoregression" if self._side > 1 else "autoregression"
+        known = f", with the fixed {' and '.join(self.settings_.fixed)}" if self.settings_.fixed else ""
+        return f"a Gaussian {kind} of order at most {self.settings_.order}{known}"
+
+    def price(self) -> float:
+        is_scaled = {name: self.space_[name].size and self.settings_.given(name)[0] is None for name in self.space_}
+        needs_noise = is_scaled["intercept"] or is_scaled["scale" if self._side == 1 else "covariance"]
+        needs_spread = needs_noise or (is_scaled["coef"] and self._side > 1) or self._has_wide_starts()
+        needs_centre = is_scaled["intercept"] or self._has_wide_starts()
+        prices = self.units_.spread_price, self.units_.centre_price, integer_price(4 * np.log2(self.noise_))
+        return float(np.dot([bool(needs_spread), bool(needs_centre), bool(needs_noise)], prices))
+
+    def _has_wide_starts(self) -> bool:
+        """Tell whether a draw may lack a stationary law, and so score a start by a wide one at the data's centre."""
+        return self.settings_.stationary and isinstance(self.space_["coef"], Real) and self.space_["coef"].size > 0
+
+    def scalar_risk(self) -> ScalarRisk | None:
+        is_scalar = self.space_.size == self.space_["coef"].size == self.settings_.order == self._side == 1
+        if not is_scalar or self.space_["intercept"].fixed != 0 or isinstance(self.space_["coef"], Real):
+            return None
+        return ScalarRisk("coef", -1.0, 1.0, self._totals) if self.space_["coef"].domain == (-1, 1) else None
+
+    def _totals(self, coef: Array, truth: Array, order: float) -> Array:
+        """Bound the recursion for the divergence between paths by its fixed point; see the page on certificates."""
+        moments, (centre, spread, _) = self.statistics_, self.scaling_
+        raw = np.r_[centre, spread] / self.space_["scale"].fixed
+        gap, tilted = order * (1 - order) * (coef - truth) ** 2, order * coef + (1 - order) * truth
+        middle = (gap + tilted**2 - 1) / 2
+        weight = np.minimum(middle + np.sqrt(middle**2 + gap), gap * moments.n_steps)
+        paths = moments.n_steps * np.log1p(weight) + weight * (raw @ moments.origins @ raw)
+        if moments.n_starts:
+            ours, theirs = 1 - coef**2, 1 - truth**2
+            geometric = ours**order * theirs ** (1 - order)
+            paths += moments.n_starts * np.log((order * ours + (1 - order) * theirs + weight) / geometric)
+        return np.stack([paths, gap * (raw @ moments.steps[:2, :2] @ raw)]) / (2 - 2 * order)
+
+    def _window_law(self, belief: Belief) -> tuple[Array, Array]:
+        """Return the mean and covariance of a standardised window: stationary at the posterior mean, or as observed."""
+        if self.settings_.stationary:
+            weights, root = self.scaling_.system({name: np.asarray(belief[name].mean())[None] for name in self.space_})
+            mean, root = System(np.insert(weights, [1] * self._side, 0, axis=1), root).stationary()
+            return mean[0], root[0] @ root[0].T
+        gram, noise = self.statistics_.steps, np.tile(self.noise_, self.settings_.order + 1)
+        mean = gram[0, 1:] / max(gram[0, 0], 1)
+        residuals = self.statistics_.root[:, 1:] - self.statistics_.root[:, :1] * mean
+        smoothing = np.diag(noise**2 + 100 * self.statistics_.rounding)
+        return mean, (residuals.T @ residuals + smoothing) / (gram[0, 0] + 1)
+
+    def _short_system(self, law: tuple[Array, Array], depth: int) -> System:
+        """Return the regression of a window's last value on the `depth` before it."""
+        size, side = (depth + 1) * self._side, self._side
+        mean, root = law[0][-size:], np.linalg.cholesky(law[1][-size:, -size:])
+        slopes = np.linalg.solve(root[:-side, :-side].T, root[-side:, :-side].T)
+        return System(np.vstack([mean[-side:] - mean[:-side] @ slopes, slopes])[None], root[None, -side:, -side:])
+
+    def _short_scores(self, belief: Belief, windows: Array) -> Array:
+        system = self._short_system(self._window_law(belief), windows.shape[1] - 1)
+        return system.log_densities(self.scaling_.standardise(windows))[:, 0] + self.scaling_.log_slope
+
+    def predict(self, belief: Belief, runs: Runs) -> Array:
+        means = np.empty(runs.values.shape)
+        for depth, rows in runs.by_history(self.settings_.order):
+            if not len(rows):
+                continue
+            if depth == self.settings_.order:
+                weights = self.scaling_.weights(
+                    *(np.asarray(belief[name].mean())[None] for name in ("coef", "intercept"))
+                )
+            else:
+                weights = self._short_system(self._window_law(belief), depth).weights
+            for block in blocks(rows, weights.shape[1]):
+                means[block] = with_ones(self.scaling_.standardise(runs.windows(block, depth))) @ weights[0]
+        means = self.scaling_.centre + self.scaling_.spread * means
+        return means[:, 0] if self._side == 1 else means
+
+    def _contexts(self, belief: Belief, history: Array, size: int, rng: np.random.Generator) -> Array:
+        """Complete a short history into `size` standardised contexts, by drawing the values before it."""
+        known, length = self.scaling_.standardise(history).ravel(), self.settings_.order * self._side
+        if len(known) == length:
+            return np.tile(known, (size, 1))
+        mean, covariance = self._window_law(belief)
+        mean, root = mean[:length][::-1], np.linalg.cholesky(covariance[:length, :length][::-1, ::-1])
+        noise = rng.standard_normal((size, length))
+        noise[:, : len(known)] = np.linalg.solve(root[: len(known), : len(known)], known[::-1] - mean[: len(known)])
+        return (mean + noise @ root.T)[:, ::-1]
+
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> tuple[Array, Any]:
+        largest = max(horizon, len(self.statistics_.steps)) * self._side
+        system = self.scaling_.system(belief.spread(int(np.clip(2**24 // largest, 64, _PATHS))))
+        size = len(system.weights)
+        contexts, noise = self._contexts(belief, history, size, rng), rng.standard_normal((size, horizon, self._side))
+        paths, calm = (
+            self.scaling_.centre + self.scaling_.spread * system.run(contexts, z) for z in (noise, 0 * noise)
+        )
+        return paths, calm.mean(0)
+
+    def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
+        system = self.scaling_.system(draw)
+        if self.settings_.stationary and self.settings_.order:
+            mean, root = system.stationary()
+            context = mean + root @ rng.standard_normal(mean.shape[1])
+        else:
+            context = self._contexts(belief, np.empty((0, self._side)), n_draws(draw), rng)
+        path = system.run(context, rng.standard_normal((1, n_steps, self._side)))[0]
+        return self.scaling_.centre + self.scaling_.spread * path
+
+
+def _best_normal(scatter: Array, n_rows: int, rounding: float) -> float:
+    """Return the greatest log-likelihood of centred normal rows with this scatter; infinite if it is singular."""
+    sizes = np.linalg.eigvalsh(scatter)
+    if not n_rows or sizes[0] < _RESOLVED * rounding:
+        return np.inf
+    return float(-n_rows / 2 * (np.log(sizes / n_rows) + LOG_TWO_PI + 1).sum())

@@ -1,0 +1,248 @@
+"""What a model of an observed chain offers to the estimator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+
+from skmarkov._sequences import Table
+from skmarkov._typing import Array, Draws
+from skmarkov.models.runs import NO_ROWS, Cuts, Runs, blocks, missing_rows
+from skmarkov.parameters import ParameterSpace
+
+_SCORE_ERROR = 0.01  # the Monte Carlo error allowed in the score of a typical row, in nats
+
+
+class Settings(NamedTuple):
+    """What the estimator's parameters ask of a model."""
+
+    order: int = 1
+    stationary: bool = False
+    prior: Mapping[str, Any] | None = None
+    fixed: Mapping[str, Any] | None = None
+
+    def given(self, name: str) -> tuple[Any, Any]:
+        """Return the user's prior and fixed value of one parameter, each None if there is none."""
+        return (self.prior or {}).get(name), (self.fixed or {}).get(name)
+
+
+class Belief(Protocol):
+    """What a model needs of a posterior in order to predict."""
+
+    def __getitem__(self, name: str) -> Any: ...
+
+    def spread(self, size: int) -> Draws:
+        """Return `size` equally weighted draws, the same at every call."""
+
+
+class ScalarRisk(NamedTuple):
+    """A model with one unknown number, described for the confidence-set bound.
+
+    Attributes
+    ----------
+    name : str
+    low, high : float
+        The interval that holds the true value.
+    totals : callable
+        Maps fitted values (m, 1), true values (g,) and a Rényi order to upper bounds (2, m, g) on the divergence
+        between the laws of the paths, and on the sum of the divergences between the one-step forecasts.
+    rival : float
+        The greatest log-likelihood of a chain that the model admits but that no such number describes.
+    """
+
+    name: str
+    low: float
+    high: float
+    totals: Callable[[Array, Array, float], Array]
+    rival: float = -np.inf
+
+
+class ChainModel(BaseEstimator, ABC):
+    """A family of transition laws.
+
+    The estimator calls `prepare` for a working copy, `summarise` for the statistics of the data, and `adapt` to
+    settle whatever depends on them. Statistics are objects with ``n_steps`` that can be added with ``+``.
+
+    Attributes
+    ----------
+    settings_ : Settings
+    statistics_ : object
+        The statistics of the training data.
+    space_ : ParameterSpace
+        The parameters and their priors.
+    coords_ : dict
+        The labels along the parameters' axes.
+    """
+
+    parameter_names: tuple[str, ...] = ()
+    likelihood_kind: str | None = None  # "mass" or "density"; likelihoods of different kinds cannot be compared
+    has_states = False
+    has_exact_supremum = True
+    is_smooth = True  # whether the likelihood is smooth enough in the parameters for Gaussian quadrature
+    space_: Any = None
+    statistics_: Any = None
+    n_starts = 1  # how many guesses to climb from
+
+    # Fitting
+
+    def prepare(self, table: Table, settings: Settings) -> Self:
+        """Return a copy that is set up for data like `table`, after checking that it can take them."""
+        model = clone(self)
+        model.settings_, model.coords_ = settings, {}
+        model._setup(table)
+        return model
+
+    @abstractmethod
+    def _setup(self, table: Table) -> None: ...
+
+    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
+        """Encode a table."""
+        numbers = table.numbers()
+        return cuts.apply(numbers, missing_rows(numbers))
+
+    def impossible(self, runs: Runs) -> Array:
+        """Return the rows that no value of the parameters can reach from the rows before."""
+        return NO_ROWS
+
+    @abstractmethod
+    def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Any:
+        """Return the statistics of the steps that have `depth` rows before them, and perhaps of the starts."""
+
+    def adapt(self, statistics: Any) -> Self:
+        """Set the parameters and their priors for these training statistics. Rebind attributes; never change them."""
+        self.statistics_ = statistics
+        self.space_ = self._space(statistics)
+        return self
+
+    @abstractmethod
+    def _space(self, statistics: Any) -> ParameterSpace: ...
+
+    @abstractmethod
+    def log_likelihood(self, draws: Draws, statistics: Any) -> Array:
+        """Return the log-likelihood (m,) of each draw."""
+
+    @abstractmethod
+    def log_densities(self, draws: Draws, windows: Array) -> Array:
+        """Return log p(last value | earlier values) for windows (n, order + 1, ...) and draws: (n, m)."""
+
+    def judged_rows(self, runs: Runs) -> Array:
+        """Return the rows that have a one-step loss: those with a whole context."""
+        return runs.steps(self.settings_.order)
+
+    def guesses(self, alpha: float, size: int, rng: np.random.Generator) -> Array:
+        """Return coordinates (size, d) spread roughly like the tempered posterior."""
+        return self.space_.draw(size, rng)
+
+    def conjugate(self, alpha: float) -> Any:
+        """Return the tempered posterior in closed form, or None."""
+        return None
+
+    def is_beta_exact(self) -> bool:
+        """Tell whether the tempered posterior is known to be a product of natural factors."""
+        return False
+
+    def doubts(self) -> list[str]:
+        """Return what the user should be warned of."""
+        return []
+
+    # Certifying
+
+    @abstractmethod
+    def supremum(self, statistics: Any) -> float:
+        """Return a number that no log-likelihood of the model exceeds. It may be called without `adapt`."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Return a noun phrase for the chains that `supremum` ranges over."""
+
+    def price(self) -> float:
+        """Return the nats that a bound must pay for what the model took from the data."""
+        return self.space_.price
+
+    def unpaid(self) -> tuple[str, ...]:
+        """Return, as assumptions, what the model took from the data without paying."""
+        return ()
+
+    def scalar_risk(self) -> ScalarRisk | None:
+        """Describe the model for the confidence-set bound, if it has one unknown number."""
+        return None
+
+    def widened(self) -> "ChainModel":
+        """Return the model that holds this one at higher orders."""
+        return self
+
+    # Predicting
+
+    def score_steps(self, belief: Belief, runs: Runs) -> Array:
+        """Return the log posterior predictive (n_rows,) of each row; NaN where it is missing."""
+        needed = self.space_.size / max(self.statistics_.n_steps, 1) / _SCORE_ERROR**2
+        size = 2 ** int(np.clip(np.log2(needed) + 2, 4, 9)) if needed else 1
+        return self._score_with(belief.spread(size), belief, runs)
+
+    def _score_with(self, draws: Draws, belief: Belief, runs: Runs) -> Array:
+        order, scores = self.settings_.order, np.full(len(runs.values), np.nan)
+        for depth, rows in runs.by_depth(order):
+            if depth < order and len(rows):
+                scores[rows] = self._short_scores(belief, runs.windows(rows, depth + 1))
+            for block in blocks(rows, n_draws(draws) * runs.values[0].size) if depth == order else ():
+                scores[block] = log_mean_exp(self.log_densities(draws, runs.windows(block, order + 1)))
+        return scores
+
+    @abstractmethod
+    def _short_scores(self, belief: Belief, windows: Array) -> Array:
+        """Return the log predictive (n,) of the last value of windows that are shorter than order + 1."""
+
+    @abstractmethod
+    def predict(self, belief: Belief, runs: Runs) -> Array:
+        """Return the point forecast of the step after each row."""
+
+    @abstractmethod
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> tuple[Array, Any]:
+        """Describe the steps after `history`, which may be shorter than the order.
+
+        Numeric models return paths (m, horizon, n_columns) and their mean. Models with states return probabilities
+        (m, horizon, n_labels) and the labels.
+        """
+
+    @abstractmethod
+    def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
+        """Return one sequence (n_steps, n_columns) under a single draw."""
+
+
+class Likelihood(NamedTuple):
+    """The log-likelihood of some steps, as a function of draws."""
+
+    model: ChainModel
+    statistics: Any
+
+    def __call__(self, draws: Draws) -> Array:
+        return self.model.log_likelihood(draws, self.statistics)
+
+
+def n_draws(draws: Draws) -> int:
+    """Count the draws."""
+    return len(next(iter(draws.values())))
+
+
+def log_mean_exp(logs: Array) -> Array:
+    """Average densities (n, m) over their last axis, in logarithms."""
+    top = np.nan_to_num(logs.max(1), neginf=0.0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(logs - top[:, None]).mean(1)) + top
+
+
+def best_categorical(counts: Array, totals: Any) -> float:
+    """Return the log-likelihood of `counts` under their own frequencies."""
+    return float(counts @ np.log(counts / totals))
+
+
+def check_one_column(table: Table, what: str) -> None:
+    """Refuse several columns for a model of one variable."""
+    if table.n_columns != 1:
+        raise ValueError(
+            f"{what} takes one column, but X has {table.n_columns}. If X is a wide panel, with a row for each subject "
+            "and a column for each time, pass list(np.asarray(X)). If the columns are variables, pass one of them or "
+            "join them into one label. If one tells sequences apart, set sequence_column."
+        )

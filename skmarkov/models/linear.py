@@ -1,0 +1,188 @@
+"""A Gaussian autoregression in standardised units, and the way to and from the user's parameters."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from skmarkov._recursions import compiled
+from skmarkov._typing import Array, Draws
+from skmarkov.models.conjugate import ConjugateLaw, NormalInverseWishart
+from skmarkov.models.moments import Moments, with_ones
+
+LOG_TWO_PI = np.log(2 * np.pi)
+_DOUBLINGS = 48
+_WIDE = 1e6  # where there is no stationary law, a start has this many times the variance of the noise
+
+
+class System(NamedTuple):
+    """Draws of ``next = (1, context) @ weights + noise_root @ standard normal``, with contexts oldest first.
+
+    `weights` is (m, 1 + order * D, D), and `noise_root` (m, D, D) is lower triangular.
+    """
+
+    weights: Array
+    noise_root: Array
+
+    def whitened(self) -> tuple[Array, Array]:
+        """Return maps (m, k + D, D) from rows (1, window) to standard normal residuals, and their log slopes (m,)."""
+        m, _, side = self.weights.shape
+        inverse = 1 / self.noise_root if side == 1 else np.linalg.inv(self.noise_root).mT
+        residual = np.concatenate([-self.weights, np.broadcast_to(np.eye(side), (m, side, side))], axis=1)
+        maps = residual * inverse if side == 1 else residual @ inverse
+        return maps, np.log(np.einsum("mii->mi", inverse)).sum(1)
+
+    def log_likelihood(self, moments: Moments) -> Array:
+        """Return the log-likelihood (m,) of the steps and of the starts."""
+        (maps, log_slope), side = self.whitened(), self.weights.shape[2]
+        squares = (np.tensordot(maps, moments.root, (1, 1)) ** 2).sum((1, 2))
+        squares += moments.rounding * (maps[:, -side:] ** 2).sum((1, 2))  # so that the noise cannot collapse
+        total = moments.n_steps * (log_slope - side / 2 * LOG_TWO_PI) - squares / 2
+        if not moments.n_starts:
+            return total
+        mean, root = self.stationary()
+        offsets = moments.start_root[:, 1:].T - mean[..., None] * moments.start_root[:, 0]
+        constant = np.log(np.einsum("mii->mi", root)).sum(1) + mean.shape[1] / 2 * LOG_TWO_PI
+        return total - moments.n_starts * constant - (np.linalg.solve(root, offsets) ** 2).sum((1, 2)) / 2
+
+    def log_densities(self, windows: Array) -> Array:
+        """Return the log density (n, m) of the last value of each window."""
+        (maps, log_slope), side = self.whitened(), self.weights.shape[2]
+        residuals = np.tensordot(with_ones(windows), maps, (1, 1))
+        return log_slope - side / 2 * LOG_TWO_PI - np.einsum("nmd,nmd->nm", residuals, residuals) / 2
+
+    def companion(self) -> Array:
+        """Return the matrices (m, order * D, order * D) that move a context on by one step."""
+        m, k, side = self.weights.shape
+        matrices = np.tile(np.eye(k - 1, k=side), (m, 1, 1))
+        matrices[:, k - 1 - side :] = self.weights[:, 1:].mT
+        return matrices
+
+    def stationary(self) -> tuple[Array, Array]:
+        """Return the mean (m, order * D) and Cholesky factor of a stationary context, by doubling its series."""
+        power, noise = self.companion(), self.noise_root @ self.noise_root.mT
+        side, size = noise.shape[1], power.shape[1]
+        mean, covariance = np.zeros((len(power), size, 1)), np.zeros_like(power)
+        mean[:, -side:, 0], covariance[:, -side:, -side:] = self.weights[:, 0], noise
+        explodes = np.zeros(len(power), bool)
+        for _ in range(_DOUBLINGS):
+            mean, covariance, power = mean + power @ mean, covariance + power @ covariance @ power.mT, power @ power
+            largest = abs(power).max((1, 2))
+            explodes |= largest > 1e12
+            power[explodes] = 0
+            if largest.max() < 1e-12:
+                break
+        explodes |= largest > 1e-6
+        mean[explodes], covariance[explodes] = 0, np.kron(_WIDE * np.eye(size // side), noise[explodes])
+        np.einsum("mii->mi", covariance)[:] *= 1 + 1e-12
+        return mean[..., 0], np.linalg.cholesky(covariance)
+
+    def run(self, contexts: Array, noise: Array) -> Array:
+        """Continue contexts (m, order * D) under standard normal noise (m, n_steps, D); return (m, n_steps, D)."""
+        paths = np.hstack([contexts, (noise @ self.noise_root.mT).reshape(len(noise), -1)])
+        _recur(np.ascontiguousarray(self.weights), paths)
+        return paths[:, contexts.shape[1] :].reshape(noise.shape)
+
+
+@compiled
+def _recur(weights: Array, paths: Array) -> None:
+    """Turn flat paths that hold a context and then noise into paths of the autoregression."""
+    size, side = weights.shape[1] - 1, weights.shape[2]
+    for m in range(len(paths)):
+        for at in range(size, paths.shape[1], side):
+            for i in range(side):
+                total = weights[m, 0, i]
+                for j in range(size):
+                    total += weights[m, 1 + j, i] * paths[m, at - size + j]
+                paths[m, at + i] += total
+
+
+class Scaling(NamedTuple):
+    """The `centre` and `spread` (D,) that standardise the data of an autoregression of this `order`."""
+
+    centre: Array
+    spread: Array
+    order: int
+
+    @property
+    def log_slope(self) -> float:
+        """What standardising adds to the log density of one row."""
+        return -float(np.log(self.spread).sum())
+
+    def standardise(self, values: Array) -> Array:
+        """Standardise values (..., D)."""
+        return (values - self.centre) / self.spread
+
+    def matrices(self, coef: Array) -> Array:
+        """Return draws of ``coef`` as (m, order, D, D), whatever the number of columns."""
+        return coef.reshape(len(coef), self.order, len(self.centre), len(self.centre))
+
+    def weights(self, coef: Array, intercept: Array) -> Array:
+        """Return the weights of a `System` from the user's parameters."""
+        coef, side = self.matrices(coef), len(self.centre)
+        constant = (intercept.reshape(-1, side) - (np.eye(side) - coef.sum(1)) @ self.centre) / self.spread
+        slopes = (coef[:, ::-1] * (self.spread / self.spread[:, None])).mT.reshape(len(coef), self.order * side, side)
+        return np.concatenate([constant[:, None], slopes], axis=1)
+
+    def system(self, draws: Draws) -> System:
+        """Standardise the user's parameters."""
+        root = draws["scale"][:, None, None] if "scale" in draws else np.linalg.cholesky(draws["covariance"])
+        return System(self.weights(draws["coef"], draws["intercept"]), root / self.spread[:, None])
+
+    def draws(self, weights: Array, covariance: Array) -> Draws:
+        """Return the user's parameters from standardised weights and noise covariances."""
+        m, _, side = weights.shape
+        coef = weights[:, 1:].reshape(m, self.order, side, side).mT[:, ::-1] * (self.spread[:, None] / self.spread)
+        intercept = weights[:, 0] * self.spread + (np.eye(side) - coef.sum(1)) @ self.centre
+        if side > 1:
+            return {"coef": coef, "intercept": intercept, "covariance": covariance * np.outer(self.spread, self.spread)}
+        return {
+            "coef": coef[..., 0, 0],
+            "intercept": intercept[:, 0],
+            "scale": np.sqrt(covariance[:, 0, 0]) * self.spread,
+        }
+
+
+def tempered(prior: NormalInverseWishart, moments: Moments, alpha: float) -> NormalInverseWishart:
+    """Condition the conjugate prior on the steps, with their likelihood raised to `alpha`."""
+    return prior.updated(np.sqrt(alpha) * padded_root(moments, prior.mean.shape[1]), alpha * moments.n_steps)
+
+
+def padded_root(moments: Moments, side: int) -> Array:
+    """Return `moments.root` with the rounding that `System.log_likelihood` adds to the residuals."""
+    return np.vstack([moments.root, np.sqrt(moments.rounding) * np.eye(len(moments.root))[-side:]])
+
+
+class ConjugateAutoregression(ConjugateLaw):
+    """The tempered posterior of a vector autoregression under its default prior.
+
+    Parameters
+    ----------
+    prior : NormalInverseWishart
+        In standardised units.
+    scaling : Scaling
+    moments : Moments
+    alpha : float
+    """
+
+    def __init__(self, prior: NormalInverseWishart, scaling: Scaling, moments: Moments, alpha: float) -> None:
+        self.scaling, self.law = scaling, tempered(prior, moments, alpha)
+        constant = alpha * moments.n_steps * (scaling.log_slope - len(scaling.centre) / 2 * LOG_TWO_PI)
+        self.log_evidence = self.law.log_normaliser - prior.log_normaliser + constant
+
+    def sample(self, size: int, rng: np.random.Generator) -> Draws:
+        return self.scaling.draws(*self.law.sample(size, rng))
+
+    def expected_log_likelihood(self, statistics: Moments) -> float:
+        root, n_steps = padded_root(statistics, len(self.scaling.centre)), statistics.n_steps
+        return self.law.expected_log_likelihood(root, n_steps) + n_steps * self.scaling.log_slope
+
+    def marginal(self, name: str) -> Any:
+        (centre, spread, order), side = self.scaling, len(self.scaling.centre)
+        if name == "intercept":  # the forecast after a context of zeros
+            loc, scale, dof = self.law.projection(np.r_[1, np.tile(-centre / spread, order)][None])
+            return stats.t(dof, centre + spread * loc[0], spread * scale[0])
+        if name == "coef" and order:
+            *values, dof = self.law.projection(np.eye(1 + order * side)[1:])
+            return stats.t(dof, *(v.reshape(order, side, side).mT[::-1] * (spread[:, None] / spread) for v in values))
+        return None

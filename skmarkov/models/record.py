@@ -1,0 +1,115 @@
+"""What a fit remembers of its data: statistics for the posterior, and for the certificate."""
+
+import warnings
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from skmarkov._sequences import Table
+from skmarkov.models.base import ChainModel, Likelihood
+from skmarkov.models.runs import Cuts, Runs
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A model with its training statistics, and the models that the certificate assumes.
+
+    Attributes
+    ----------
+    model : ChainModel
+    references : tuple of ChainModel
+        The certificate assumes that one of these holds the truth; if there are none, that `model` does.
+    choice_price : float
+        Nats for having chosen `model` by the data.
+    with_starts : bool
+        Whether the certificate covers the starts that a stationary model scores.
+    certified : object
+        The model's statistics on the steps that the certificate covers.
+    n_seams : int
+        How many impossible moves were taken for breaks between sequences.
+    has_gaps : bool
+    """
+
+    model: ChainModel
+    references: tuple[ChainModel, ...] = ()
+    choice_price: float = 0.0
+    with_starts: bool = True
+    certified: Any = None
+    n_seams: int = 0
+    has_gaps: bool = False
+
+    @property
+    def depth(self) -> int:
+        """The longest context that any of the models needs."""
+        return max(model.settings_.order for model in (self.model, *self.references))
+
+    @property
+    def price(self) -> float:
+        """Nats that a bound must pay for all that was taken from the data."""
+        return self.model.price() + self.choice_price
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The likelihood of the steps that the certificate covers."""
+        return Likelihood(self.model, self.certified)
+
+    def supremum(self) -> float:
+        """Return a number that the true log-likelihood of those steps cannot exceed."""
+        if not self.references:
+            return self.model.supremum(self.certified)
+        return max(model.supremum(model.statistics_) for model in self.references)
+
+    def assumptions(self) -> tuple[str, ...]:
+        """Return what the certificate rests on, as clauses."""
+        assumed = self.references or (self.model,)
+        seams = [f"the {self.n_seams} impossible move(s) were breaks between sequences"] * (self.n_seams > 0)
+        truth = " or ".join(model.describe() for model in assumed)
+        return f"the data come from {truth}", *self.model.unpaid(), *seams
+
+    def extended(self, table: Table, cuts: Cuts) -> "Record":
+        """Return the record of these rows too; this one is left as it is."""
+        model, settings = copy(self.model), self.model.settings_
+        runs = model.runs(table, cuts, training=True)
+        if len(breaks := model.impossible(runs)):
+            runs, cuts = _break(model, table, cuts, runs, breaks), replace(cuts, breaks=breaks)
+        model.adapt(_add(model.statistics_, model.summarise(runs, settings.order, settings.stationary)))
+        with_starts = self.with_starts and settings.stationary
+        certified = model.statistics_
+        if (self.depth, with_starts) != (settings.order, settings.stationary):
+            certified = _add(self.certified, model.summarise(runs, self.depth, with_starts))
+        references = tuple(map(copy, self.references))
+        for other in references:
+            steps = other.summarise(other.runs(table, cuts, training=True), self.depth, with_starts)
+            other.statistics_ = _add(other.statistics_, steps)
+        n_seams = self.n_seams + len(_uncounted(cuts, breaks))
+        n_new = table.n_rows - cuts.carried * (len(cuts.offsets) - 1)
+        has_gaps = self.has_gaps or np.subtract(*runs.spans(0)[::-1]).sum() < n_new
+        return Record(model, references, self.choice_price, self.with_starts, certified, n_seams, bool(has_gaps))
+
+
+def _add(earlier: Any, later: Any) -> Any:
+    return later if earlier is None else earlier + later
+
+
+def _uncounted(cuts: Cuts, rows: Any) -> Sequence[int]:
+    return rows[rows - cuts.offsets[np.searchsorted(cuts.offsets, rows, side="right") - 1] >= cuts.carried]
+
+
+def _break(model: ChainModel, table: Table, cuts: Cuts, runs: Runs, breaks: Any) -> Runs:
+    """Start a new sequence at each impossible move, as at the seam that cross-validation leaves, if they are rare."""
+    new, n_steps = _uncounted(cuts, breaks), len(runs.steps(1))
+    if len(new):
+        sequence = int(np.searchsorted(cuts.offsets, new[0], side="right") - 1)
+        labels = table.labels(0)
+        before, after = labels[table.codes(0, labels)[new[0] - 1 : new[0] + 1]].tolist()
+        found = (
+            f"{len(new):,} of {n_steps:,} moves are impossible under {model!r} and its fixed values. The first is from "
+            f"{before!r} to {after!r}, at row {new[0] - cuts.offsets[sequence] - cuts.carried} of sequence {sequence}."
+        )
+        if len(new) > max(min(2, n_steps / 8), n_steps / 100):
+            raise ValueError(f"{found} Choose a model that allows them, or pass separate sequences as a list.")
+        warnings.warn(f"{found} Each starts a new sequence.", UserWarning, stacklevel=6)
+    return model.runs(table, replace(cuts, breaks=breaks), training=True)

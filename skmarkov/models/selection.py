@@ -1,0 +1,105 @@
+"""``model="auto"``: which model explains a table, and which rivals the certificate must allow for."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from skmarkov._sequences import Table
+from skmarkov._typing import Array
+from skmarkov.models.autoregression import Autoregression
+from skmarkov.models.base import ChainModel, Settings
+from skmarkov.models.birth_death import BirthDeath
+from skmarkov.models.categorical import CategoricalChain
+from skmarkov.models.graph import MAX_ENTRIES
+from skmarkov.models.linear import ConjugateAutoregression
+from skmarkov.models.linear_priors import conjugate_prior
+from skmarkov.models.moments import Moments
+from skmarkov.models.runs import Cuts
+
+MAX_CODES = 20  # up to this many whole numbers are never taken for measurements
+MAX_SEAMS = 2
+_GLANCE = 1024
+
+
+class Choice(NamedTuple):
+    """The `model` chosen, the `rivals` that may hold the truth in its place, and the `price` of choosing."""
+
+    model: ChainModel
+    rivals: tuple[ChainModel, ...] = ()
+    price: float = 0.0
+
+
+def choose_model(table: Table, settings: Settings) -> Choice:
+    """Choose by the kinds of the columns; for one column of whole numbers, by marginal likelihood."""
+    if "label" in table.kinds:
+        return Choice(CategoricalChain())
+    if table.kinds != ("integer",):
+        return Choice(Autoregression())
+    named = {name for given in (settings.prior, settings.fixed) if isinstance(given, Mapping) for name in given}
+    candidates = [kind for kind in _EVIDENCE if named <= set(kind.parameter_names)] or [CategoricalChain]
+    if len(candidates) == 1:
+        return Choice(candidates[0]())
+    price, plain = float(np.log(len(candidates))), Settings(settings.order)
+    if len(table.labels(0)) <= MAX_CODES:
+        candidates.remove(Autoregression)
+    if settings.order != 1 or not _may_be_a_walk(table):
+        candidates.remove(BirthDeath)
+    best = candidates[0] if len(candidates) == 1 else max(candidates, key=lambda kind: _EVIDENCE[kind](table, plain))
+    # A categorical chain holds every birth-death chain, and densities are no rivals of masses.
+    return Choice(best(), (CategoricalChain(),) * (best is BirthDeath), price)
+
+
+def _may_be_a_walk(table: Table) -> bool:
+    """Glance at the first rows, which settles it for nearly all other data."""
+    labels = table.labels(0)
+    codes = table.codes(0, labels)[:_GLANCE]
+    is_move = (codes[1:] >= 0) & (codes[:-1] >= 0) & ~np.isin(np.arange(1, len(codes)), table.offsets[:_GLANCE])
+    return bool(np.count_nonzero(abs(np.diff(labels[codes].astype(float)))[is_move] != 1) <= MAX_SEAMS)
+
+
+def _log_flat_dirichlet(counts: Array, totals: Array, n_labels: int) -> float:
+    return float(gammaln(counts + 1).sum() + (gammaln(n_labels) - gammaln(totals + n_labels)).sum())
+
+
+def _categorical_evidence(table: Table, settings: Settings) -> float:
+    n_labels = len(table.labels(0))
+    if n_labels**2 > MAX_ENTRIES or n_labels ** (settings.order + 1) >= 2**62:
+        return -np.inf
+    model = CategoricalChain().prepare(table, settings)
+    steps = model.summarise(model.runs(table, Cuts(table.offsets), training=True), settings.order, False).steps
+    rows = np.unique(steps.keys // n_labels, return_inverse=True)[1]
+    return _log_flat_dirichlet(steps.counts, np.bincount(rows, steps.counts), n_labels)
+
+
+def _birth_death_evidence(table: Table, settings: Settings) -> float:
+    model = BirthDeath().prepare(table, settings)
+    runs = model.runs(table, Cuts(table.offsets))
+    seams, n_steps = model.impossible(runs), len(runs.steps(1))
+    if not n_steps or len(seams) > min(MAX_SEAMS, n_steps / 20):
+        return -np.inf
+    moves = model.summarise(model.runs(table, Cuts(table.offsets, breaks=seams)), 1, False)
+    counts = np.array(moves.free(*model.adapt(moves).ends_))
+    seam_cost = len(seams) * np.log(n_steps * len(table.labels(0)))
+    return _log_flat_dirichlet(counts, counts.sum(keepdims=True), 2) - seam_cost
+
+
+def _autoregressive_evidence(table: Table, settings: Settings) -> float:
+    """Spread each whole number over its cell of the grid, so that a density can be compared with masses."""
+    model, cell = Autoregression().prepare(table, settings), float(np.gcd.reduce(np.diff(table.labels(0))))
+    moments = model.summarise(model.runs(table, Cuts(table.offsets)), settings.order, False)
+    steps = moments.steps.copy()
+    steps[-1, -1] += moments.n_steps * (cell / model.scaling_.spread[0]) ** 2 / 12
+    model.adapt(Moments(steps, moments.starts, moments.origins))
+    prior = conjugate_prior(model.noise_, settings.order)
+    return ConjugateAutoregression(
+        prior, model.scaling_, model.statistics_, 1.0
+    ).log_evidence + moments.n_steps * np.log(cell)
+
+
+_EVIDENCE: dict[type[ChainModel], Callable[[Table, Settings], float]] = {
+    CategoricalChain: _categorical_evidence,
+    BirthDeath: _birth_death_evidence,
+    Autoregression: _autoregressive_evidence,
+}

@@ -1,0 +1,374 @@
+"""The estimator for a Markov chain that is observed."""
+
+import warnings
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+from sklearn.callback import with_callbacks
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_scalar
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from skmarkov._base import SequenceEstimator
+from skmarkov._checks import check_count, check_number, check_option
+from skmarkov._sequences import Table
+from skmarkov._sequences.cells import is_collection
+from skmarkov._typing import Array, Seed
+from skmarkov.bounds import Certificate, loss_certificate
+from skmarkov.bounds.renyi import renyi_certificate
+from skmarkov.forecast import Forecast, LabelForecast
+from skmarkov.inference.calibration import calibrated_alpha
+from skmarkov.inference.families import FAMILIES, Target
+from skmarkov.models import MODELS, ChainModel
+from skmarkov.models.base import Settings
+from skmarkov.models.record import Record
+from skmarkov.models.runs import Cuts, Runs, blocks
+from skmarkov.models.selection import Choice, choose_model
+from skmarkov.models.stream import Tails
+
+MAX_ORDER = 1000
+MAX_HORIZON = 100_000
+_LOSS_DRAWS = 64
+
+
+def _may_have_states(estimator: "TemperedVBMarkov") -> bool:
+    model = getattr(estimator, "model_", estimator.model)
+    return getattr(MODELS.get(model) if isinstance(model, str) else model, "has_states", True)
+
+
+class TemperedVBMarkov(SequenceEstimator):
+    """Tempered variational Bayes for an observed Markov chain, with a bound on its risk.
+
+    The posterior maximises ``alpha * E[log-likelihood] - KL(posterior || prior)`` over a family. Rows of `X` are
+    time steps, oldest first; a list of arrays is several sequences. See the :doc:`user guide </observed>`.
+
+    Parameters
+    ----------
+    alpha : float in (0, 1] or "calibrate", default=0.5
+        The power of the likelihood. 1 is ordinary Bayes, and less widens the posterior. "calibrate" picks the
+        largest value at which intervals still cover if the model is wrong.
+    family : {"beta", "gaussian", "meanfield", "exact"}, default="beta"
+        "beta" gives each parameter its natural factor: Beta, Dirichlet, Gamma or Gaussian. "gaussian" (with a full
+        covariance) and "meanfield" work on unconstrained coordinates. "exact" is the tempered posterior itself.
+    model : {"auto", "birth_death", "categorical", "autoregressive"} or ChainModel, default="auto"
+        See :mod:`skmarkov.models`. "auto" takes labels as a categorical chain and fractions or several columns as an
+        autoregression. For one column of whole numbers it compares marginal likelihoods.
+    order : int, default=1
+        How many earlier steps a step depends on. 0 makes the steps independent.
+    prior : dict, optional
+        By parameter name: a frozen ``scipy.stats`` distribution, or Dirichlet concentrations for ``transition``.
+        The default priors follow the units of the data.
+    fixed : dict, optional
+        Known values by parameter name. NaN leaves an entry free.
+    initial : {"given", "stationary"}, default="given"
+        Whether to condition on the first steps of each sequence, or to score them under the invariant law.
+    risk_order : float in (0, 1), default=0.5
+        The order of the Rényi divergence that `risk_bound_` bounds.
+    reference : int, str or ChainModel, optional
+        A higher order or a wider model, which the certificate assumes in place of the fitted one. Set it to the
+        largest order when searching over `order`.
+    confidence : float in (0, 1), default=0.95
+        Of the certificates.
+    sequence_column : str, optional
+        The column of a long data frame that says which sequence each row belongs to.
+    random_state : int, Generator or RandomState, optional
+        For ``family="exact"`` where it has no closed form, and for `sample` and `forecast`. Other fits are
+        deterministic.
+
+    Attributes
+    ----------
+    posterior_ : Posterior
+        ``posterior_[name]`` has ``mean()``, ``std()`` and ``interval()``.
+    model_ : ChainModel
+        The model that was fitted.
+    alpha_ : float
+    elbo_ : float
+        The objective, on the steps that the certificate covers. For the exact posterior it is the log of the prior
+        mean of the tempered likelihood.
+    risk_bound_ : float
+        A bound on the posterior mean of the Rényi divergence from the true chain, in nats a step.
+    certificate_ : Certificate
+        That bound with its assumptions and terms; it prints as a sentence.
+    states_ : ndarray of shape (n_states,)
+        For a model with states.
+    transition_matrix_ : ndarray of shape (n_contexts, n_states)
+        For a model with states, the posterior mean.
+    contexts_ : ndarray of shape (n_contexts, order)
+        For a categorical chain, the labels that select each row of `transition_matrix_`, oldest first.
+    n_iter_ : int
+    converged_ : bool
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        If `X` had names.
+
+    References
+    ----------
+    Banerjee, Rao and Honnappa, "PAC-Bayes bounds on variational tempered posteriors for Markov models".
+
+    Examples
+    --------
+    >>> weather = ["dry", "dry", "wet", "wet", "wet", "dry", "dry", "dry", "wet", "dry"]
+    >>> chain = TemperedVBMarkov(alpha=1).fit(weather)
+    >>> chain.transition_matrix_.round(2)
+    array([[0.57, 0.43],
+           [0.5 , 0.5 ]])
+    """
+
+    def __init__(
+        self,
+        alpha: float | str = 0.5,
+        family: str = "beta",
+        *,
+        model: str | ChainModel = "auto",
+        order: int = 1,
+        prior: dict[str, Any] | None = None,
+        fixed: dict[str, Any] | None = None,
+        initial: str = "given",
+        risk_order: float = 0.5,
+        reference: int | str | ChainModel | None = None,
+        confidence: float = 0.95,
+        sequence_column: Any = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.alpha = alpha
+        self.family = family
+        self.model = model
+        self.order = order
+        self.prior = prior
+        self.fixed = fixed
+        self.initial = initial
+        self.risk_order = risk_order
+        self.reference = reference
+        self.confidence = confidence
+        self.sequence_column = sequence_column
+        self.random_state = random_state
+
+    @with_callbacks
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the posterior and compute its certificate.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        with self._fitting() as report:
+            self._learn(X, y, report)
+        return self
+
+    @with_callbacks
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows that follow those already fitted. The certificate holds at every call at once.
+
+        One sequence continues the last. In a long frame each id continues its own sequence. A list holds new
+        sequences. The first call settles the model, the units of the default priors and a calibrated `alpha`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        with self._fitting(keep=True) as report:
+            self._learn(X, y, report)
+        return self
+
+    def _learn(self, X: Any, y: Any, report: Callable[[str], None]) -> None:
+        self._check_settings()
+        is_first = not hasattr(self, "record_")
+        table = self._read(X, reset=is_first)
+        if is_first:
+            table.check_for_fit(y, declared=getattr(self.model, "states", None) is not None)
+            self.record_ = self._open_record(table)
+            self.tails_ = Tails.empty(self.record_.depth, table.n_columns)
+        ids = self._ids(X)
+        table, cuts = self.tails_.join(table, ids)
+        self.record_, self.tails_ = self.record_.extended(table, cuts), self.tails_.after(table, cuts, ids)
+        self.model_ = self.record_.model
+        report("statistics")
+        if not isinstance(self.alpha, str):
+            self.alpha_ = float(self.alpha)
+        elif is_first:
+            self.alpha_ = calibrated_alpha(self.model_, self._runs(table))
+        self._infer()
+        report("posterior")
+
+    def _check_settings(self) -> None:
+        if isinstance(self.alpha, str):
+            check_option(self.alpha, "alpha", ["calibrate"])
+        else:
+            check_number(self.alpha, "alpha", 0, 1, closed="right")
+        check_option(self.family, "family", FAMILIES)
+        check_option(self.initial, "initial", ["given", "stationary"])
+        check_scalar(self.order, "order", Integral, min_val=0, max_val=MAX_ORDER)
+        check_number(self.risk_order, "risk_order", 0, 1)
+        for name in "prior", "fixed":
+            if not isinstance(given := getattr(self, name), dict | None):
+                raise TypeError(f"`{name}` must be a dict keyed by the names of parameters; got {given!r}.")
+
+    def _open_record(self, table: Table) -> Record:
+        settings = Settings(int(self.order), self.initial == "stationary", self.prior, self.fixed)
+        is_auto = isinstance(self.model, str) and self.model == "auto"
+        choice = choose_model(table, settings) if is_auto else Choice(_as_model(self.model, "model", "auto"))
+        model = choice.model.prepare(table, settings)
+        if self.reference is None:
+            rivals = tuple(rival.prepare(table, Settings(settings.order)) for rival in choice.rivals)
+            return Record(model, rivals, choice.price)
+        if isinstance(self.reference, Integral):
+            order = check_scalar(self.reference, "reference", Integral, min_val=self.order, max_val=MAX_ORDER)
+            reference = choice.model.widened().prepare(table, Settings(int(order)))
+        else:
+            reference = _as_model(self.reference, "reference").prepare(table, Settings(settings.order))
+        if {model.likelihood_kind, reference.likelihood_kind} == {"mass", "density"}:
+            raise ValueError(f"reference={reference!r} cannot hold {model!r}: one has densities, the other masses.")
+        return Record(model, (reference,), choice.price, with_starts=False)
+
+    def _ids(self, X: Any) -> Array | None:
+        """Name the sequences of `X` for a later call to continue, unless they came as a list."""
+        if self.sequence_column is not None:
+            ids = nw.from_native(X, eager_only=True).get_column(self.sequence_column).unique(maintain_order=True)
+            return np.fromiter(ids.to_list(), object)
+        return None if _holds_several(X) else np.zeros(1, object)
+
+    def _infer(self) -> None:
+        fit = FAMILIES[self.family](Target(self.model_, self.alpha_), np.random.default_rng(self.random_state))
+        self.posterior_, self.n_iter_, self.converged_ = fit.posterior, fit.n_iter, bool(fit.converged)
+        averages = self.posterior_.averages(self.record_.likelihood)
+        self.elbo_ = averages.elbo(self.alpha_)
+        self.certificate_ = renyi_certificate(self.record_, self.posterior_, averages, self.risk_order, self.confidence)
+        self.risk_bound_ = float(self.certificate_)
+        for doubt in self.model_.doubts():
+            warnings.warn(doubt, UserWarning, stacklevel=5)
+        if not self.converged_:
+            warnings.warn(
+                f"The fit with family={self.family!r} did not converge, so its intervals may be wrong; the "
+                "certificate still holds. Try another family, a lower order or a narrower prior.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+
+    @property
+    def states_(self) -> Array:
+        return self._fitted_model().states_
+
+    @property
+    def contexts_(self) -> Array:
+        return self._fitted_model().contexts_
+
+    @property
+    def transition_matrix_(self) -> Array:
+        return self._fitted_model().transition_matrix(self.posterior_)
+
+    def _fitted_model(self) -> Any:
+        check_is_fitted(self)
+        return self.model_
+
+    def _runs(self, table: Table) -> Runs:
+        return self.model_.runs(table, Cuts(table.offsets))
+
+    def predict(self, X: Any) -> Any:
+        """Forecast the step after each row from the rows up to it: its mean, or its most probable state.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+
+        Returns
+        -------
+        ndarray of shape (n_steps,), or (n_steps, n_columns) for several columns; or a list of them
+        """
+        table = self._read(X)
+        return table.restore(self.model_.predict(self.posterior_, self._runs(table)))
+
+    @available_if(_may_have_states)
+    def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each of `states_` at the step after each row, given the rows up to it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, 1), or a list of them
+
+        Returns
+        -------
+        ndarray of shape (n_steps, n_states), or a list of them
+        """
+        table = self._read(X)
+        return table.restore(self._fitted_model().predict_proba(self.posterior_, self._runs(table)))
+
+    def forecast(self, X: Any, horizon: int = 1) -> Any:
+        """Return the predictive distribution of the steps after `X`, with the uncertainty of the parameters.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+        horizon : int, default=1
+
+        Returns
+        -------
+        Forecast or LabelForecast, or a list with one for each sequence
+            It has ``mean``, or ``proba`` for a model with states, and ``interval(confidence)``.
+        """
+        runs, horizon = self._runs(self._read(X)), check_count(horizon, "horizon", MAX_HORIZON)
+        rng = np.random.default_rng(self.random_state)
+        forecasts = [self._forecast(runs, sequence, horizon, rng) for sequence in range(len(runs.offsets) - 1)]
+        return forecasts if self.sequence_column is not None or _holds_several(X) else forecasts[0]
+
+    def _forecast(self, runs: Runs, sequence: int, horizon: int, rng: np.random.Generator) -> Forecast | LabelForecast:
+        history, gap = runs.history(sequence, self.model_.settings_.order)
+        futures, other = self.model_.futures(self.posterior_, history, gap + horizon, rng)
+        if not self.model_.has_states:
+            return Forecast(futures[:, gap:], None if other is None else other[gap:])
+        return LabelForecast(futures[:, gap:], other)
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
+        """Simulate one sequence under one draw from the posterior.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of steps.
+        random_state : int, Generator or RandomState, optional
+            By default, the estimator's.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_columns)
+        """
+        model, n_steps = self._fitted_model(), check_count(n_samples, "n_samples")
+        rng = np.random.default_rng(self.random_state if random_state is None else random_state)
+        return model.simulate(self.posterior_, self.posterior_.sample(1, rng), n_steps, rng)
+
+    def _score_steps(self, table: Table) -> Array:
+        return self.model_.score_steps(self.posterior_, self._runs(table))
+
+    def _loss_bound(self, table: Table) -> Certificate:
+        model, runs = self.model_, self._runs(table)
+        size = self.posterior_.affordable(_LOSS_DRAWS) if model.space_.size else 1
+        draws, divergence = self.posterior_.spread(size), float(self.posterior_.log_ratios(size).mean())
+        windows = (runs.windows(rows, model.settings_.order + 1) for rows in blocks(model.judged_rows(runs), size))
+        losses = (-model.log_densities(draws, block) for block in windows)
+        weights, price = np.full(size, 1 / size), self.record_.price
+        return loss_certificate(losses, weights, divergence, price, self.confidence, assumptions=model.unpaid())
+
+
+def _as_model(model: Any, name: str, *others: str) -> ChainModel:
+    if isinstance(model, ChainModel):
+        return model
+    if not isinstance(model, str) or model not in MODELS:
+        raise ValueError(f"{name} must be one of {[*others, *MODELS]} or an object of skmarkov.models; got {model!r}.")
+    return MODELS[model]()
+
+
+def _holds_several(X: Any) -> bool:
+    return is_collection(X) or getattr(X, "ndim", None) == 3
