@@ -1,0 +1,115 @@
+"""What the displays share: their axes, the user's labels as plain text, and a view of a parameter's entries."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.utils.validation import check_is_fitted
+
+from skmarkov._typing import Array
+from skmarkov.parameters import Parameter, Simplex
+from skmarkov.posterior import Posterior
+
+INK = "0.15"
+
+
+class Display(ABC):
+    """A picture that keeps the numbers that it shows."""
+
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw the picture, and keep its axes as ``ax_`` and its figure as ``figure_``.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            By default, those of a new figure.
+
+        Returns
+        -------
+        self
+        """
+        self.ax_ = plt.subplots(figsize=self._size(), layout="constrained")[1] if ax is None else ax
+        self.figure_ = self.ax_.figure
+        self._draw(self.ax_)
+        return self
+
+    def _size(self) -> tuple[float, float]:
+        return 6.4, 4.0
+
+    @abstractmethod
+    def _draw(self, ax: Axes) -> None: ...
+
+
+def literal(label: Any) -> str:
+    """Return a label as matplotlib will show it unchanged: it reads $ as a formula, and hides what begins with _."""
+    text = str(label).replace("$", r"\$") if plt.rcParams["text.parse_math"] else str(label)
+    return f" {text}" if text.startswith("_") else text
+
+
+def legend_above(ax: Axes, handles: list[Any], title: str | None = None) -> None:
+    """Put a legend where it hides neither the data nor a title on the left."""
+    ax.legend(
+        handles=handles,
+        title=title,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=5,
+        frameon=False,
+        borderaxespad=0,
+        columnspacing=1.2,
+        handlelength=1.5,
+    )
+
+
+def posterior_of(estimator: Any) -> Posterior:
+    """Return the posterior of a fitted estimator."""
+    check_is_fitted(estimator)
+    if not hasattr(estimator, "posterior_"):
+        raise TypeError(
+            f"Expected an estimator of skmarkov; got {type(estimator).__name__}. Of a Pipeline pass the last step, "
+            "and of a search its best_estimator_."
+        )
+    return estimator.posterior_
+
+
+def check_hidden(estimator: Any, display: type) -> None:
+    """Refuse an estimator that is not a fitted hidden model."""
+    posterior_of(estimator)
+    if not hasattr(estimator, "shift_"):
+        raise TypeError(f"{display.__name__} needs a GibbsPosteriorSFT; {type(estimator).__name__} hides no symbols.")
+
+
+def entries(posterior: Posterior, names: Any) -> dict[str, tuple[str, int]]:
+    """Return the parameter and flat position of each free entry that `names` lists, by itself or by its parameter."""
+    free = {
+        label: (name, position)
+        for name in posterior
+        for position, (label, is_free) in enumerate(
+            zip(posterior.entry_names(name), _is_free(posterior.prior[name]).flat, strict=True)
+        )
+        if is_free
+    }
+    if names is None:
+        return free
+    chosen: dict[str, tuple[str, int]] = {}
+    for wanted in [names] if isinstance(names, str) else names:
+        found = {label: place for label, place in free.items() if wanted in (label, place[0])}
+        if not found:
+            raise ValueError(f"{wanted!r} is no free parameter or entry. The entries include {list(free)[:12]}.")
+        chosen |= found
+    return chosen
+
+
+def _is_free(parameter: Parameter) -> Array:
+    """Tell which entries can vary. A probability cannot if the rest of its row is known."""
+    is_open = np.isnan(parameter.fixed)
+    return is_open & (is_open.sum(-1, keepdims=True) > 1) if isinstance(parameter, Simplex) else np.asarray(is_open)
+
+
+def window(posterior: Array, prior: Array, margin: float) -> tuple[float, float]:
+    """Return the bulk of the posterior draws with a margin, relative to its width, as far as any draw reaches."""
+    low, high = np.quantile(posterior, [0.002, 0.998])
+    reach = margin * (high - low) or np.inf  # a finite prior can leave the posterior on one point
+    return max(low - reach, min(prior.min(), posterior.min())), min(high + reach, max(prior.max(), posterior.max()))

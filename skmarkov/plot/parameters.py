@@ -1,0 +1,256 @@
+"""Pictures of the posterior of the parameters."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from skmarkov._checks import check_count, check_number
+from skmarkov._typing import Array, Seed
+from skmarkov.parameters import Simplex
+from skmarkov.plot._display import INK, Display, entries, literal, posterior_of, window
+
+_MAX_PANELS = 36
+_MAX_SIDE = 64
+_NUMBERS_HELD = 2**23
+
+
+@dataclass(eq=False, repr=False)
+class PosteriorDisplay(Display):
+    """The posterior density of each entry of some parameters, against its prior density, in a grid of panels.
+
+    The view follows the posterior, so a prior that the data overwhelm lies flat along the axis. Interchangeable
+    symbols are ordered in the posterior but not in the prior.
+
+    Parameters
+    ----------
+    posterior, prior : dict of str to ndarray of shape (n_draws,)
+        Equally weighted draws of each entry.
+    n_cols : int, default=3
+
+    Attributes
+    ----------
+    axes_ : ndarray of matplotlib.axes.Axes, of shape (n_entries,)
+
+    Examples
+    --------
+    .. plot::
+
+        from skmarkov import GibbsPosteriorSFT, datasets, plot
+
+        counts = datasets.load_earthquakes().data
+        model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
+        plot.PosteriorDisplay.from_estimator(model)
+    """
+
+    _: KW_ONLY
+    posterior: dict[str, Array]
+    prior: dict[str, Array]
+    n_cols: int = 3
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        parameters: str | Sequence[str] | None = None,
+        *,
+        n_cols: int = 3,
+        random_state: Seed = 0,
+        ax: Any = None,
+    ) -> Self:
+        """Draw the marginals of the posterior and of the prior.
+
+        Parameters
+        ----------
+        estimator : fitted GibbsPosteriorSFT or TemperedVBMarkov
+        parameters : str or list of str, optional
+            Parameters such as ``"rate"``, or entries as ``posterior_.summary()`` names them, such as ``"rate[0]"``.
+            By default all that are free. At most 36 entries.
+        n_cols : int, default=3
+        random_state : int, Generator or RandomState, default=0
+        ax : matplotlib.axes.Axes or a sequence of them, optional
+            Axes to divide into panels, or one for each entry.
+
+        Returns
+        -------
+        PosteriorDisplay
+        """
+        posterior = posterior_of(estimator)
+        chosen = entries(posterior, parameters)
+        if not 0 < len(chosen) <= _MAX_PANELS:
+            raise ValueError(
+                f"There are {len(chosen):,} free entries to draw, and room for 1 to {_MAX_PANELS}. "
+                f"Choose some with `parameters`, among {list(posterior)}."
+            )
+        size = int(np.clip(_NUMBERS_HELD // sum(known.fixed.size for known in posterior.prior.values()), 100, 50_000))
+        after, before = (
+            {label: draws[name].reshape(size, -1)[:, position].copy() for label, (name, position) in chosen.items()}
+            for draws in (posterior.sample(size, random_state), posterior.prior.sample(size, random_state))
+        )
+        return cls(posterior=after, prior=before, n_cols=n_cols).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the picture, and keep its panels as ``axes_`` and its figure as ``figure_``.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or a sequence of them, optional
+            Axes to divide into panels, or one for each entry. By default, those of a new figure.
+
+        Returns
+        -------
+        self
+        """
+        if np.ndim(ax) == 0:
+            return super().plot(ax)
+        if np.size(ax) != len(self.posterior):
+            raise ValueError(f"ax must hold {len(self.posterior)} axes, one for each entry; got {np.size(ax)}.")
+        self._fill(np.ravel(ax))
+        self.ax_, self.figure_ = self.axes_[0], self.axes_[0].figure
+        return self
+
+    def _grid(self) -> tuple[int, int]:
+        n_cols = min(check_count(self.n_cols, "n_cols"), len(self.posterior))
+        return -(-len(self.posterior) // n_cols), n_cols
+
+    def _size(self) -> tuple[float, float]:
+        n_rows, n_cols = self._grid()
+        return 1 + 2.6 * n_cols, 0.8 + 1.8 * n_rows
+
+    def _draw(self, ax: Axes) -> None:
+        if len(self.posterior) == 1:
+            return self._fill([ax])
+        if (place := ax.get_subplotspec()) is None:
+            raise ValueError("ax must be a subplot, so that it can be divided; or pass one axes for each entry.")
+        cells = place.subgridspec(*self._grid())
+        ax.set_axis_off()
+        return self._fill([ax.figure.add_subplot(cells[i]) for i in range(len(self.posterior))])
+
+    def _fill(self, axes: Any) -> None:
+        self.axes_ = np.array(axes)
+        for ax, (label, draws) in zip(self.axes_, self.posterior.items(), strict=True):
+            edges = np.histogram_bin_edges(draws, 40, window(draws, self.prior[label], 0.4))
+            ax.stairs(_density(draws, edges), edges, fill=True, alpha=0.7, label="posterior")
+            ax.stairs(_density(self.prior[label], edges), edges, color=INK, baseline=None, label="prior")
+            ax.set(xlabel=literal(label), yticks=[], xlim=edges[[0, -1]], ylim=(0, None))
+            ax.locator_params(axis="x", nbins=4)
+            ax.spines[["left", "right", "top"]].set_visible(False)
+        self.axes_[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+
+
+def _density(draws: Array, edges: Array) -> Array:
+    """Return a histogram in which the draws outside the edges keep their share of the mass."""
+    return np.histogram(draws, edges)[0] / len(draws) / np.diff(edges)
+
+
+@dataclass(eq=False, repr=False)
+class TransitionDisplay(Display):
+    """A matrix of probabilities, coloured by posterior mean, with the interval of each.
+
+    A small matrix has them in figures. A large one has a bar in each cell, whose width stands for the range of the
+    colour bar. A move that cannot happen is left blank.
+
+    Parameters
+    ----------
+    mean, low, high : ndarray of shape (n_rows, n_columns)
+    rows, columns : sequence
+        Their labels.
+    xlabel, ylabel : str
+
+    Attributes
+    ----------
+    image_ : matplotlib.image.AxesImage
+
+    Examples
+    --------
+    .. plot::
+
+        from skmarkov import GibbsPosteriorSFT, datasets, plot
+
+        counts = datasets.load_earthquakes().data
+        model = GibbsPosteriorSFT("poisson", n_components=3, forbidden=[(2, 0)], random_state=0).fit(counts)
+        plot.TransitionDisplay.from_estimator(model)
+    """
+
+    _: KW_ONLY
+    mean: Array
+    low: Array
+    high: Array
+    rows: Any
+    columns: Any
+    xlabel: str = "to"
+    ylabel: str = "from"
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, parameter: str = "transition", *, confidence: float = 0.95, ax: Axes | None = None
+    ) -> Self:
+        """Draw the transition matrix with its uncertainty.
+
+        Parameters
+        ----------
+        estimator : fitted GibbsPosteriorSFT or TemperedVBMarkov
+        parameter : str, default="transition"
+            Any matrix of probabilities, such as ``"emission"``, of at most 64 rows and columns.
+        confidence : float, default=0.95
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        TransitionDisplay
+        """
+        posterior = posterior_of(estimator)
+        check_number(confidence, "confidence", 0, 1)
+        matrix = posterior.prior.get(parameter)
+        if not isinstance(matrix, Simplex) or len(matrix.shape) != 2:
+            raise ValueError(
+                f"This model has no matrix of probabilities named {parameter!r}. PosteriorDisplay draws its "
+                f"parameters, {list(posterior)}."
+            )
+        if max(matrix.shape) > _MAX_SIDE:
+            raise ValueError(f"{parameter!r} has shape {matrix.shape}, past the {_MAX_SIDE} labels that fit on a side.")
+        marginal, dims = posterior[parameter], matrix.dims or ("", "")
+        low, high = marginal.interval(confidence)
+        rows, columns = (list(posterior.coords.get(dim, range(n))) for dim, n in zip(dims, matrix.shape, strict=True))
+        names = {} if parameter == "transition" else {"ylabel": dims[0], "xlabel": dims[1].rpartition("__")[2]}
+        return cls(mean=marginal.mean(), low=low, high=high, rows=rows, columns=columns, **names).plot(ax)
+
+    @property
+    def _has_figures(self) -> bool:
+        return len(self.rows) <= 16 and len(self.columns) <= 8
+
+    def _size(self) -> tuple[float, float]:
+        width, height = (1.1, 0.55) if self._has_figures else (0.35, 0.2)
+        return 2.4 + width * len(self.columns), 1.6 + height * len(self.rows)
+
+    def _draw(self, ax: Axes) -> None:
+        shown = np.ma.masked_equal(self.mean, 0)
+        self.image_ = ax.imshow(shown, cmap="Blues", vmin=0, vmax=self.high.max(), aspect="auto")
+        ax.figure.colorbar(self.image_, ax=ax, label="probability")
+        columns = [literal(label) for label in self.columns]
+        is_wide = max(map(len, columns)) > (10 if self._has_figures else 3)
+        ax.set_xticks(range(len(columns)), columns, rotation=90 * is_wide)
+        ax.set_yticks(range(len(self.rows)), [literal(label) for label in self.rows])
+        ax.set(xlabel=literal(self.xlabel), ylabel=literal(self.ylabel))
+        self._draw_intervals(ax)
+
+    def _draw_intervals(self, ax: Axes) -> None:
+        rows, columns = np.nonzero(self.mean)
+        colors = np.where(self.mean[rows, columns] > 0.6 * self.high.max(), "white", INK).tolist()
+        if self._has_figures:
+            for i, j, color in zip(rows.tolist(), columns.tolist(), colors, strict=True):
+                text = _figures(self.mean[i, j], self.low[i, j], self.high[i, j])
+                ax.text(j, i, text, color=color, ha="center", va="center", fontsize="small")
+        else:
+            left, right = (columns - 0.5 + end[rows, columns] / self.high.max() for end in (self.low, self.high))
+            ax.hlines(rows, left, right, colors=colors, linewidth=2, capstyle="projecting")
+
+
+def _figures(mean: float, low: float, high: float) -> str:
+    """Format a probability and its interval, with enough digits to tell the ends apart."""
+    if low == high:
+        return f"{mean:.3g}"
+    digits = int(np.clip(np.ceil(-np.log10((high - low) / 3)), 2, 4))
+    return f"{mean:.{digits}f}\n{low:.{digits}f}–{high:.{digits}f}"

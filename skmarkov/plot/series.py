@@ -1,0 +1,267 @@
+"""Pictures of a sequence against time: its hidden symbols, and its future."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from skmarkov._checks import check_count, check_number
+from skmarkov._typing import Array
+from skmarkov.forecast import LabelForecast
+from skmarkov.plot._display import INK, Display, check_hidden, legend_above, literal, posterior_of
+from skmarkov.plot._track import Track, only
+
+_MAX_BANDS = 2000  # more than a figure has pixels across
+_MAX_LINES = 6
+
+
+@dataclass(eq=False, repr=False)
+class StateDisplay(Display):
+    """A series, on a background in which each hidden symbol has the height of its probability.
+
+    Parameters
+    ----------
+    time, values : ndarray of shape (n_steps,)
+    proba : ndarray of shape (n_steps, n_symbols)
+    symbols : sequence of length n_symbols
+    labels : sequence, optional
+        If given, `values` are positions in it.
+    xlabel, ylabel : str
+
+    Attributes
+    ----------
+    line_ : matplotlib.lines.Line2D
+    bands_ : list of matplotlib collections
+        One for each symbol.
+
+    Examples
+    --------
+    .. plot::
+
+        from skmarkov import GibbsPosteriorSFT, datasets, plot
+
+        rates = datasets.load_fedfunds(as_frame=True).data
+        model = GibbsPosteriorSFT(n_components=3, random_state=0).fit(rates)
+        plot.StateDisplay.from_estimator(model, rates)
+    """
+
+    _: KW_ONLY
+    time: Array
+    values: Array
+    proba: Array
+    symbols: Any
+    labels: Any = None
+    xlabel: str = ""
+    ylabel: str = ""
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        column: int | str = 0,
+        time: Any = None,
+        filtered: bool = False,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw one column of a sequence over the probabilities of the symbols.
+
+        Parameters
+        ----------
+        estimator : fitted GibbsPosteriorSFT
+        X : array-like of shape (n_steps, n_columns)
+            One sequence.
+        column : int or str, default=0
+        time : array-like of shape (n_steps,), optional
+            By default a pandas index of numbers or dates, else the row numbers.
+        filtered : bool, default=False
+            Whether to show what was known at each step (``transform``), not in hindsight (``predict_proba``).
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        StateDisplay
+        """
+        check_hidden(estimator, cls)
+        track, proba = (
+            Track.of(estimator, X, column, time),
+            estimator.transform if filtered else estimator.predict_proba,
+        )
+        return cls(
+            time=track.time,
+            values=track.values,
+            proba=np.reshape(proba(X), (len(track.time), -1)),
+            symbols=estimator.shift_.symbols,
+            labels=track.labels,
+            xlabel=track.time_name,
+            ylabel=track.name,
+        ).plot(ax)
+
+    def _size(self) -> tuple[float, float]:
+        return 9.0, 3.6
+
+    def _draw(self, ax: Axes) -> None:
+        if self.labels is None:
+            (self.line_,) = ax.plot(self.time, self.values, color=INK, linewidth=1)
+        else:
+            (self.line_,) = ax.plot(self.time, self.values, "|", color=INK)
+            ax.set_yticks(range(len(self.labels)), [literal(label) for label in self.labels])
+            ax.set_ylim(-0.5, len(self.labels) - 0.5)
+        edges, tops = self._bands(np.asarray(ax.convert_xunits(self.time), dtype=float))
+        style: dict[str, Any] = {"alpha": 0.35, "linewidth": 0, "transform": ax.get_xaxis_transform(), "zorder": 0}
+        self.bands_ = [
+            ax.fill_between(edges, bottom, top, step="post", color=color, label=literal(symbol), **style)
+            for symbol, color, bottom, top in zip(self.symbols, _colors(len(tops) - 1), tops, tops[1:], strict=False)
+        ]
+        ax.set(xlim=edges[[0, -1]], xlabel=literal(self.xlabel), ylabel=literal(self.ylabel))
+        legend_above(ax, self.bands_, "symbol")
+
+    def _bands(self, time: Array) -> tuple[Array, Array]:
+        """Return the edges (b + 1,) of stretches of rows, and the stacked mean probabilities (K + 1, b + 1) in them."""
+        half = np.diff(time) / 2 if len(time) > 1 else np.array([0.5])
+        edges = np.r_[time[0] - half[0], time + np.r_[half, half[-1]][: len(time)]]
+        cuts = np.linspace(0, len(time), min(len(time), _MAX_BANDS) + 1).round().astype(int)
+        means = np.add.reduceat(self.proba, cuts[:-1]) / np.diff(cuts)[:, None]
+        return edges[cuts], np.pad(np.vstack([means, means[-1]]).cumsum(1), [(0, 0), (1, 0)]).T
+
+
+@dataclass(eq=False, repr=False)
+class ForecastDisplay(Display):
+    """The end of a series and a fan of predictive intervals; for labels, the probability of each with its interval.
+
+    Parameters
+    ----------
+    time, values : ndarray of shape (n_steps,)
+        The past. It is not drawn for labels.
+    future : ndarray of shape (horizon,)
+        The times of the forecast.
+    mean : ndarray of shape (horizon,) or (horizon, n_labels)
+    intervals : dict of float to (ndarray, ndarray)
+        For each confidence, the lower and upper ends, shaped like `mean`.
+    labels : sequence of length n_labels, optional
+    xlabel, ylabel : str
+
+    Attributes
+    ----------
+    lines_ : list of matplotlib.lines.Line2D
+        The mean, or the probability of each label.
+    bands_ : list of matplotlib collections
+
+    Examples
+    --------
+    .. plot::
+
+        from skmarkov import GibbsPosteriorSFT, datasets, plot
+
+        counts = datasets.load_earthquakes(as_frame=True).data
+        model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
+        plot.ForecastDisplay.from_estimator(model, counts, horizon=15)
+    """
+
+    _: KW_ONLY
+    time: Array
+    values: Array
+    future: Array
+    mean: Array
+    intervals: dict[float, tuple[Array, Array]]
+    labels: Any = None
+    xlabel: str = ""
+    ylabel: str = ""
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        horizon: int = 10,
+        *,
+        column: int | str = 0,
+        time: Any = None,
+        confidence: float | Sequence[float] = (0.5, 0.8, 0.95),
+        history: int | None = None,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Forecast the steps that follow a sequence, and draw one column.
+
+        Parameters
+        ----------
+        estimator : fitted GibbsPosteriorSFT or TemperedVBMarkov
+        X : array-like of shape (n_steps, n_columns)
+            One sequence.
+        horizon : int, default=10
+        column : int or str, default=0
+        time : array-like of shape (n_steps,), optional
+            By default a pandas index of numbers or dates, else the row numbers. It goes on at its mean spacing.
+        confidence : float or sequence of float, default=(0.5, 0.8, 0.95)
+        history : int, optional
+            How many past steps to draw; by default four times `horizon`. The forecast reads them all.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        ForecastDisplay
+        """
+        posterior_of(estimator)
+        track, levels = Track.of(estimator, X, column, time), np.atleast_1d(confidence).tolist()
+        for level in levels:
+            check_number(level, "confidence", 0, 1)
+        fan = _fan(*_of_column(estimator, only(estimator.forecast(X, horizon)), track.position), levels)
+        past = slice(-check_count(4 * horizon if history is None else history, "history"), None)
+        fan |= {"future": track.future(horizon), "xlabel": track.time_name, "ylabel": track.name}
+        return cls(time=track.time[past], values=track.values[past], **fan).plot(ax)
+
+    def _size(self) -> tuple[float, float]:
+        return 9.0, 3.6
+
+    def _draw(self, ax: Axes) -> None:
+        self.lines_: list[Any] = []
+        self.bands_: list[Any] = []
+        ax.set(xlabel=literal(self.xlabel), ylabel=literal(self.ylabel))
+        if self.labels is None:
+            ax.plot(self.time, self.values, color=INK, linewidth=1)
+            self._draw_fan(ax, ..., "C0", "mean")
+            legend_above(ax, self.lines_ + self.bands_[::-1])
+        else:
+            for k, (label, color) in enumerate(zip(self.labels, _colors(len(self.labels)), strict=True)):
+                self._draw_fan(ax, k, color, literal(label))
+            ax.set(ylabel="probability", ylim=(0, None))
+            legend_above(ax, self.lines_, literal(self.ylabel))
+
+    def _draw_fan(self, ax: Axes, which: Any, color: Any, label: str) -> None:
+        is_lone = len(self.future) == 1  # its bands have no width, so their edges stand in
+        for rank, (level, (low, high)) in enumerate(sorted(self.intervals.items(), reverse=True)):
+            style = {"color": color, "alpha": 0.15 + 0.3 * rank / len(self.intervals), "linewidth": 8 * is_lone}
+            ends = low[:, which], high[:, which]
+            self.bands_.append(ax.fill_between(self.future, *ends, label=f"{100 * level:.6g}%", **style))
+        self.lines_ += ax.plot(self.future, self.mean[:, which], color=color, marker="o" * is_lone, label=label)
+
+
+def _of_column(estimator: Any, forecast: Any, position: int) -> tuple[Any, int]:
+    """Return the forecast that holds a column, and the column's position in it."""
+    if not isinstance(forecast, dict):
+        return forecast, position
+    group, columns = next(item for item in estimator.loss_.columns_.items() if position in item[1])
+    return forecast[group], columns.index(position)
+
+
+def _fan(forecast: Any, position: int, levels: list[float]) -> dict[str, Any]:
+    """Return the `mean`, `intervals` and `labels` to draw. Many whole-number labels are drawn as numbers."""
+    if not isinstance(forecast, LabelForecast):
+        intervals = {level: tuple(end[:, position] for end in forecast.interval(level)) for level in levels}
+        return {"mean": forecast.mean[:, position], "intervals": intervals}
+    labels, proba = np.asarray(forecast.labels), forecast.proba
+    if len(labels) <= _MAX_LINES or labels.dtype.kind not in "iuf":
+        return {"mean": proba, "intervals": {level: forecast.interval(level) for level in levels}, "labels": labels}
+    numbers, below = np.sort(labels), proba[:, labels.argsort()].cumsum(1)[:, :-1]
+    ends = {level: tuple(numbers[(below < (1 + sign * level) / 2).sum(1)] for sign in (-1, 1)) for level in levels}
+    return {"mean": proba @ labels, "intervals": ends}
+
+
+def _colors(count: int) -> list[Any]:
+    """Return distinct colours: the current style's, if it has enough."""
+    cycle = plt.rcParams["axes.prop_cycle"].by_key().get("color", [])
+    return cycle[:count] if count <= len(cycle) else list(plt.colormaps["turbo"](np.linspace(0, 1, count)))
