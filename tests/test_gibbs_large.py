@@ -22,10 +22,11 @@ def noisy_labels(n_steps):
         ({"loss": losses.Gaussian("full")}, regimes(2000, [[0.0, 0.0], [1.5, 1.0]])[0]),
         ({"loss": "huber", "beta": 0.7, "order": 2}, regimes(3000, (0.0, 3.0), stay=0.7)[0]),
         ({"loss": "categorical"}, noisy_labels(3000)),
+        ({"loss": "direct"}, walk(sticky(5, 0.4), 600, np.random.default_rng(0))),
         ({"initial": "learn"}, regimes(3000, (0.0, 2.5))[0].reshape(600, 5, 1)),
         ({"loss": losses.SwitchingMean(2)}, regimes(2000, (0.0, 3.0))[0]),
     ],
-    ids=["overlapping", "student", "correlated", "second order", "labels", "short sequences", "window"],
+    ids=["overlapping", "student", "correlated", "second order", "labels", "direct", "short sequences", "window"],
 )
 def test_interval_widths_are_within_15_percent_of_the_samplers(settings, data):
     exact, fast = (

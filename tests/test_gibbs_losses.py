@@ -74,7 +74,7 @@ def test_loss_equals_scipy_with_missing_rows_and_columns(name):
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_a_fit_recovers_the_model_that_simulated_the_data(name, method):
     loss, truth, _ = CASES[name]
-    X = known(name).fit(np.random.default_rng(0).poisson(2, (30, 2)) * 1.0).sample(1500).astype(float)
+    X = known(name).fit(np.random.default_rng(0).poisson(2, (30, 2)) * 1.0).sample(1500, random_state=1).astype(float)
     X[::17, 0] = np.nan
     model = GibbsPosteriorSFT(loss, method=method, random_state=0).fit(X)
     assert model.converged_

@@ -7,7 +7,7 @@ import numpy as np
 
 from skmarkov._hidden.model import HiddenModel, take
 from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.search import Search
+from skmarkov._hidden.search import Climbers, Search
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._hidden.variational import fit_normal
 from skmarkov._typing import Array, Draws
@@ -18,6 +18,14 @@ from skmarkov.inference.sampler import effective_size, resample, sample_posterio
 IMPOSSIBLE = (
     "The data are impossible under every parameter: they, or the known `symbols`, need a forbidden word or a step "
     "that `fixed` gives probability 0. Allow that step, or use a loss that admits noise, such as 'zero_one'."
+)
+_TOO_FEW = (
+    "The draws are worth only {:.0f} independent ones, and may miss part of the posterior. The data may not support "
+    "this many parameters: lower `n_components` or `order`, or give a narrower `prior`."
+)
+_NOT_NORMAL = (
+    "The posterior is far from normal, has a rival mode, or has a symbol with few rows, so these intervals cannot be "
+    "trusted. Use method='sample', or fewer parameters: lower `n_components` or `order`, or tie the scales."
 )
 
 
@@ -54,7 +62,7 @@ class Job(NamedTuple):
         """Averaging this many draws errs by at most 1/5 of a posterior spread that itself falls as 1 / sqrt(n)."""
         return 8 * int(np.clip(1000 / np.sqrt(len(self.data.rows)), 4, 32))
 
-    def starts(self, symmetry: Symmetry) -> Array:
+    def starts(self, symmetry: Symmetry) -> Climbers:
         """Return points near the modes that matter, best first."""
         return Search(self.model, symmetry, self.rng, self.report).run(self.data, self.is_label)
 
@@ -85,7 +93,7 @@ def sample(job: Job) -> Fit:
     """Sample one labelling of the symbols, and count the others."""
     model, symmetry, log_density = job.model, Symmetry(job.model, job.data), job.model.log_posterior(job.data)
     width = min(0.1, len(job.data.rows) ** -0.5)
-    if not (modes := find_modes(log_density, job.starts(symmetry), width)):
+    if not (modes := find_modes(log_density, job.starts(symmetry).points, width)):
         raise ValueError(IMPOSSIBLE)
     job.report("modes")
     if symmetry.log_count:
@@ -97,14 +105,7 @@ def sample(job: Job) -> Fit:
     )
     kept, kept_weights = job.thin(result.weights)
     divergence = kept_weights @ (result.values[kept] - model.space.log_density(result.points[kept])) - total
-    trouble = (
-        None
-        if result.converged
-        else (
-            f"The draws are worth only {result.ess:.0f} independent ones, and may miss part of the posterior. The data "
-            "may not support this many parameters: lower `n_components` or `order`, or give a narrower `prior`."
-        )
-    )
+    trouble = None if result.converged else _TOO_FEW.format(result.ess)
     return Fit(draws, result.weights, kept, kept_weights, divergence, total, result.ess, result.n_iter, trouble)
 
 
@@ -134,22 +135,17 @@ def _one_labelling(
 def approximate(job: Job) -> Fit:
     """Draw from the widened mean-field approximation around the best mode; log Z is then its lower bound."""
     model, symmetry, log_density = job.model, Symmetry(job.model, job.data), job.model.log_posterior(job.data)
-    start = job.starts(symmetry)[0]
-    if not np.isfinite(log_density(start[None])[0]):
+    starts, heights = job.starts(symmetry)
+    if not np.isfinite(heights[0]):
         raise ValueError(IMPOSSIBLE)
-    normal = fit_normal(model, job.data, start, job.rng, job.report)
+    normal = fit_normal(model, job.data, starts[0], job.rng, job.report)
     points, log_q = normal.draw(2 * job.min_ess, job.rng)
     weights, kept = np.full(len(points), 1 / len(points)), np.arange(min(job.n_kept, len(points)))
     elbo = float(np.mean(log_density(points[kept]) - log_q[kept]))
     divergence = float(np.mean(log_q[kept] - model.space.log_density(points[kept])))
-    trouble = (
-        None
-        if normal.is_regular and normal.log_mass - elbo < 1 + 0.1 * len(start)
-        else (
-            "The posterior is far from normal, so these intervals cannot be trusted. Use method='sample', or "
-            "fewer parameters: lower `n_components` or `order`, or tie the scales."
-        )
-    )
+    is_alone = not np.any(heights[1:] > heights[0] - 3)
+    is_trusted = is_alone and normal.is_regular and normal.log_mass - elbo < 1 + 0.1 * model.space.size
+    trouble = None if is_trusted else _NOT_NORMAL
     draws, kept_weights = symmetry.sort(model.space.constrain(points), weights), np.full(len(kept), 1 / len(kept))
     total = elbo + symmetry.log_count
     return Fit(

@@ -73,7 +73,7 @@ class HiddenModel:
     @property
     def window(self) -> Array:
         """The window (S,) that each state shows to the loss."""
-        return self.dynamics.trellis.window.astype(np.intp)
+        return self.dynamics.trellis.window
 
     def losses(self, draws: Draws, rows: Array, known: Array | None = None) -> Callable[[slice], Array]:
         """Return the function from a slice of `rows` to their losses (T, W, m), infinite against a `known` symbol."""
@@ -96,7 +96,7 @@ class HiddenModel:
     def batches(self, count: int, data: Observations) -> Iterator[slice]:
         """Split `count` draws into batches that suit the recursion: wider for short data, narrower for large graphs."""
         width = max(LANES, 2**15 // (len(data.restart) * len(self.symbol)))
-        width = max(min(width, 2**18 // len(self.dynamics.edge)), 1)
+        width = max(min(width, 2**16 // len(self.dynamics.edge)) // 8 * 8, 8)
         return (slice(begin, begin + width) for begin in range(0, count, width))
 
     def partition_function(self, data: Observations) -> Callable[[Draws], Array]:
@@ -152,13 +152,13 @@ class HiddenModel:
     def expectations(self, recursion: Recursion, by_window: bool = False) -> Expectations:
         """Smooth, with weights for each symbol or each window."""
         group = self.window if by_window else self.symbol
-        n_groups, count = len(self.dynamics.windows) if by_window else self.n_symbols, recursion.start.shape[1]
+        n_groups, count = len(self.dynamics.windows) if by_window else self.n_symbols, recursion.entry.shape[1]
         add_up, weights = summing(group, n_groups), np.empty((len(recursion.restart), n_groups, count))
-        total, flow, first = np.zeros(count), np.zeros(recursion.probability.shape), np.zeros(recursion.start.shape)
+        total, flow, first = np.zeros(count), *map(np.zeros_like, recursion.chain)
         for block, smoothed in recursion.backward(flow):
             weights[block.rows] = add_up(smoothed)
             total += block.total
-            first += smoothed[recursion.restart[block.rows]].sum(0)
+            first += smoothed[np.flatnonzero(recursion.restart[block.rows])].sum(0)
         return Expectations(total, weights, flow, first)
 
     def relabel(self, draws: Draws, order: Array) -> Draws:

@@ -43,8 +43,8 @@ class Search:
         self.centre = model.space.constrain(np.zeros((1, model.space.size)))
         self.estimated: set[str] = set()
 
-    def run(self, data: Observations, is_label: Array) -> Array:
-        """Return a few distinct points (m, d), best first."""
+    def run(self, data: Observations, is_label: Array) -> Climbers:
+        """Return a few distinct points."""
         if self.model.loss.is_noiseless:  # few modes, and a seam in a subsample could spell a forbidden word
             return self._distinct(self._screen(self._climb(np.zeros((1, self.space.size)), data), data), data)
         sample = data.subsample(max(2000, 500 * self.model.n_symbols, 5 * self.space.size))
@@ -53,12 +53,11 @@ class Search:
             guesses.first_guesses(points, sample.restart, self.model.n_symbols, self.rng), sample
         )
         found = self._improve(self._screen(found, sample), points, sample)
-        best = self._distinct(found, sample)
+        found = self._distinct(found, sample)
         if sample is data:
-            return best
-        batches = np.array_split(
-            best, min(len(best), 1 + len(best) * len(data.rows) * self.model.n_symbols // _MAX_WEIGHTS)
-        )
+            return found
+        n_batches = 1 + len(found.points) * len(data.rows) * self.model.n_symbols // _MAX_WEIGHTS
+        batches = np.array_split(found.points, min(n_batches, len(found.points)))
         found = self._climb(batches[0], data)
         for batch in batches[1:]:
             found |= self._climb(batch, data, rival=found.values[0])
@@ -82,13 +81,10 @@ class Search:
 
     def _screen(self, found: Climbers, data: Observations) -> Climbers:
         """Where EM has no step for some parameters, try many values of them from the prior, and climb by Newton."""
-        others = [
-            where for name, where in self.space.slices.items() if name not in self.estimated and self.space[name].size
-        ]
-        if not others:
+        if not self._unestimated:
             return found
         points, fresh = found.points[self.rng.integers(len(found.points), size=500)], self.space.draw(500, self.rng)
-        for where in others:
+        for where in self._unestimated:
             points[:, where] = fresh[:, where]
         log_density = self.model.log_posterior(data)
         found |= self._climb(Climbers.ranked(points, log_density(points)).points[:8], data)
@@ -136,15 +132,25 @@ class Search:
     def _memberships(self, points: Array, data: Observations) -> Array:
         return self.model.expectations(self.model.recursion(self.space.constrain(points), data)).weights
 
-    def _distinct(self, found: Climbers, data: Observations) -> Array:
-        """Keep the high points that differ in how they group the rows, or in the parameters that EM cannot tell."""
+    def _distinct(self, found: Climbers, data: Observations) -> Climbers:
+        """Keep the high points that differ in how they group the rows."""
         points = found.points[found.values >= found.values[0] - _MARGIN][: 4 * _MAX_POINTS]
-        if len(points) == 1 or self.estimated < {name for name in self.space if self.space[name].size}:
-            return points[: 2 * _MAX_POINTS]
-        roots, kept = np.sqrt(self._memberships(points, data)).T.copy(), [0]
+        kept = [0]
+        if len(points) > 1:
+            roots = np.sqrt(self._memberships(points, data)).T.copy()
         for m in range(1, len(points)):
             overlap = roots[kept] @ roots[m].T / len(data.rows)
             matched = np.take_along_axis(overlap, self.symmetry.match(-overlap)[..., None], axis=2)
-            if matched.sum((1, 2)).max() < 0.97:
+            if matched.sum((1, 2)).max() < 0.97 or self._is_apart(points[m], points[kept]):
                 kept.append(m)
-        return points[kept[:_MAX_POINTS]]
+        return Climbers(points[kept[:_MAX_POINTS]], found.values[kept[:_MAX_POINTS]])
+
+    def _is_apart(self, point: Array, others: Array) -> bool:
+        """Whether a point is far from all others in the parameters that EM has no step for."""
+        return all(any(abs(point - other)[where].max() > 0.3 for where in self._unestimated) for other in others)
+
+    @property
+    def _unestimated(self) -> list[slice]:
+        return [
+            where for name, where in self.space.slices.items() if name not in self.estimated and self.space[name].size
+        ]

@@ -96,12 +96,16 @@ class Symmetry:
         """Return the relabellings (m, K) of least total cost, where ``costs[m, k, j]`` puts old symbol j at k."""
         orders = np.tile(self.cosets[0], (len(costs), 1))
         is_settled = np.all(np.einsum("mkk->mk", costs) <= costs.min(2), axis=1)
-        for m in np.flatnonzero(~is_settled):
-            options = np.array(self.cosets)
-            for option in options:
-                for members in self.classes:
-                    option[members] = option[members][linear_sum_assignment(costs[m][members][:, option[members]])[1]]
-            orders[m] = options[costs[m, self.cosets[0], options].sum(1).argmin()] if len(options) > 1 else options[0]
+        if not is_settled.all():
+            homes = np.empty(len(orders.T), np.intp)
+            for i, members in enumerate(self.classes):
+                homes[members] = i
+            barred = np.where(homes[np.array(self.cosets)][..., None] == homes, 0, np.inf)
+            problems = costs[~is_settled, None] + barred
+            solutions = [linear_sum_assignment(problem)[1] for problem in problems.reshape(-1, *barred.shape[1:])]
+            options = np.reshape(solutions, problems.shape[:3])
+            best = np.take_along_axis(problems, options[..., None], axis=3).sum((2, 3)).argmin(1)
+            orders[~is_settled] = options[np.arange(len(best)), best]
         return orders
 
     def _traits(self, draws: Draws) -> Array:

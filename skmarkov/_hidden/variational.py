@@ -19,6 +19,8 @@ from skmarkov._typing import Array, Draws
 from skmarkov.inference.separable import Stencil, Terms
 
 _MAX_COUPLED = 200  # the stationary start ties all transitions into one term; past this many we leave that term out
+_MAX_ROUNDS = 16
+_LEAST_ROWS = 15  # with fewer, the posterior of a symbol's own parameters is not near normal
 _BLOCK = 2**20
 
 
@@ -43,12 +45,20 @@ class MeanField:
 
     def __init__(self, model: HiddenModel, data: Observations, point: Array, rng: np.random.Generator) -> None:
         self.model, self.data, self.rng = model, data, rng
+        self._is_used, self.least_use = ~data.is_missing, 0.0  # the expected number of rows of the rarest symbol
         coupled = sum(model.space[name].size for name in model.dynamics.parameters())
         self.has_start = model.dynamics.learns_start or coupled <= _MAX_COUPLED
         # Any weights show which coordinates a term depends on, if the rows show every column.
         rows = data.usable[np.r_[np.argmin(np.isnan(data.usable[:, 0]), axis=0), rng.integers(len(data.rows), size=4)]]
         weights = np.ones((len(rows), len(model.dynamics.windows)))
         self.stencil = Stencil(self._terms(model.loss.weighted_total(rows, weights), np.ones(1)), point, rng)
+
+    @property
+    def is_populous(self) -> bool:
+        """Whether each symbol with parameters of its own had enough rows at the last point."""
+        return self.least_use > _LEAST_ROWS or not any(
+            p.size and p.dims[:1] == ("symbol",) for p in self.model.space.values()
+        )
 
     def _log_laws(self, draws: Draws) -> Array:
         """Return the log probabilities (m, E + S) of the edges and, if we count them, the first states."""
@@ -72,15 +82,17 @@ class MeanField:
         """Return the log posterior density at a point, and the terms whose gradient there is the same."""
         model, draws = self.model, self.model.space.constrain(point[None])
         expected = model.expectations(model.recursion(draws, self.data), by_window=True)
+        self.least_use = np.bincount(model.dynamics.windows[:, -1], self._is_used @ expected.weights[..., 0]).min()
         counts = np.r_[expected.flow[:, 0], expected.first[:, 0] if self.has_start else []]
         terms = self._terms(model.loss.weighted_total(self.data.usable, expected.weights[..., 0]), counts)
         return float(expected.log_partition[0] + model.space.log_density(point[None])[0]), terms
 
-    def missing_information(self, point: Array) -> Array:
+    def missing_information(self, point: Array) -> tuple[Array, int]:
         """Estimate the covariance (d, d) of the gradient over hidden paths, in units of the stencil's widths.
 
         Two random paths part and meet again many times. Given the meetings, the stretches between are independent
         and each is as likely as its mirror image, so the covariance is half the expected sum of their squares.
+        The number of stretches is returned too.
         """
         recursion = self.model.recursion(self.model.space.constrain(point[None]), self.data)
         n_pairs = int(np.clip(400_000 // len(self.data.rows), 1, 1000))
@@ -89,15 +101,15 @@ class MeanField:
         differs = paths[0] != paths[1]
         follows = np.r_[False, differs[:-1]] & ~is_first
         steps = np.flatnonzero(differs | follows)
-        stretch = np.cumsum(~follows[steps]) - 1
+        stretch, n_stretches = np.cumsum(~follows[steps]) - 1, int(np.sum(differs & ~follows))
         covariance, gradients = np.zeros((len(point), len(point))), self._gradients(point)
-        cuts = np.searchsorted(stretch, np.arange(0, len(steps) and stretch[-1] + 1, _BLOCK // len(point) + 1))
+        cuts = np.searchsorted(stretch, np.arange(0, n_stretches, _BLOCK // len(point) + 1))
         for part, owner in zip(np.split(steps, cuts)[1:], np.split(stretch, cuts)[1:], strict=True):
             changes = gradients(
                 paths[:, part - 1], paths[:, part], is_first[part], part % len(self.data.rows), owner - owner[0]
             )
             covariance += changes.T @ changes
-        return covariance / (2 * n_pairs)
+        return covariance / (2 * n_pairs), n_stretches
 
     def _gradients(self, point: Array) -> Callable[..., Array]:
         """Return the function that sums, within stretches, the difference between two paths' gradients."""
@@ -107,11 +119,11 @@ class MeanField:
         logs = self._log_laws(nudged)
         of_laws = stencil.per_axis(100 * np.c_[np.zeros((n_colours, n_windows)), logs[:-1] - logs[-1]])[:, n_windows:]
         axis, term = np.nonzero(stencil.pattern[:, :n_windows])
-        unit = stencil.per_axis(np.full((n_colours, n_windows), -100 * model.beta))[axis, term]
+        unit = -100 * model.beta / stencil.nudges.sum(0)[axis]
         of_losses = csr_array(
             (unit, (term * n_colours + stencil.colour[axis], axis)), (n_windows * n_colours, len(point))
         )
-        edge_keys = np.repeat(np.arange(n_states), np.diff(first).astype(np.intp)) * n_states + source.astype(np.intp)
+        edge_keys = np.repeat(np.arange(n_states), np.diff(first)) * n_states + source
         evaluate = model.loss.evaluator(nudged)
 
         def gradients(before: Array, now: Array, is_first: Array, rows: Array, stretch: Array) -> Array:
@@ -120,7 +132,7 @@ class MeanField:
             uses = csr_array((signs.ravel(), (np.tile(stretch, 2), used.ravel())), (count, len(source) + n_states))
             changes = (uses[:, : of_laws.shape[1]] @ of_laws.T).toarray()
             if len(axis):
-                windows, slopes = window[now].astype(np.intp), np.empty((*now.shape, n_colours))
+                windows, slopes = window[now], np.empty((*now.shape, n_colours))
                 for part in np.array_split(np.arange(len(rows)), 1 + len(rows) * n_windows * n_colours // 2**17):
                     losses = evaluate(self.data.usable[rows[part]])[np.arange(len(part)), windows[:, part]]
                     slopes[:, part] = signs[:, part, None] * (losses[..., :-1] - losses[..., -1:])
@@ -143,16 +155,28 @@ def fit_normal(
     widths, complete = field.stencil.widths, field.stencil.curvature(terms, point)
     sizes, axes = np.linalg.eigh(complete)
     whitening = axes / np.sqrt(np.maximum(abs(sizes), (widths**2 @ axes**2) / 25))
-    lost, turns = np.linalg.eigh(whitening.T @ field.missing_information(point) @ whitening)
+    lost, turns = _lost_information(field, point, whitening)
     report("widening")
     root = widths[:, None] * whitening @ turns
     # No direction gets wider than about the prior, which is 1 wide, however much of its information is missing.
     root /= np.sqrt(np.maximum(1 - lost, np.minimum((root**2).sum(0) / 4, 1).clip(0.005)))
     slope = root.T @ field.stencil.gradient(terms, point)
-    is_regular = bool(sizes[0] > 0 and lost[-1] < 0.995 and abs(slope).max() < 3)
+    is_regular = bool(sizes[0] > 0 and lost[-1] < 0.995 and abs(slope).max() < 3 and field.is_populous)
     step = root @ slope if is_regular else 0.0
     log_mass = value + is_regular * slope @ slope / 2 + np.linalg.slogdet(root)[1] + len(point) / 2 * np.log(2 * np.pi)
     return Normal(point + step, root, log_mass, n_iter, is_regular)
+
+
+def _lost_information(field: MeanField, point: Array, whitening: Array) -> tuple[Array, Array]:
+    """Return the shares of information lost by hiding the path, and their axes, once what is left is known to 10%."""
+    total, n_stretches = np.zeros_like(whitening), 0
+    for n_rounds in range(1, _MAX_ROUNDS + 1):
+        covariance, count = field.missing_information(point)
+        total, n_stretches = total + whitening.T @ covariance @ whitening, n_stretches + count
+        lost, turns = np.linalg.eigh(total / n_rounds)
+        if lost[-1] * np.sqrt(10 / (n_stretches + 1)) < 0.1 * abs(1 - lost[-1]) or not count:
+            break
+    return lost, turns
 
 
 def _climb(field: MeanField, start: Array, report: Callable[[str], None]) -> tuple[Array, float, Terms, int]:

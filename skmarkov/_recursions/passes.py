@@ -1,21 +1,19 @@
 """Filtering, smoothing and decoding for a batch of draws, a block of steps at a time, in bounded memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from skmarkov._recursions import kernels
+from skmarkov._recursions import kernels, paths
+from skmarkov._recursions.simd import WIDTH
 from skmarkov._typing import Array
 
-BLOCK_SIZE = 2**15  # numbers in a block of losses, so that it stays in the processor's cache
+BLOCK_SIZE = 2**16  # numbers in a block of losses, so that it stays in the processor's cache
 SHORTEST_BLOCK = 16
+_UNROLLED_STATES = 5
 KEPT_SIZE = 2**23  # numbers that a backward pass keeps from the forward one; it recomputes the rest
-
-
-def lanes(array: Array) -> bool | None:
-    """Return the kernels' argument `many` for an array with draws last."""
-    return True if array.shape[-1] > 1 else None
 
 
 class Trellis(NamedTuple):
@@ -27,9 +25,16 @@ class Trellis(NamedTuple):
 
     @classmethod
     def of(cls, source: Array, target: Array, window: Array) -> "Trellis":
-        """Build it from edges that are sorted by target. Unsigned indices spare numba its test for negative ones."""
+        """Build it from edges that are sorted by target."""
         first = np.searchsorted(target, np.arange(len(window) + 1))
-        return cls(source.astype(np.uintp), first.astype(np.uintp), window.astype(np.uintp))
+        return cls(source, first, window)
+
+    def specialised(self) -> tuple:
+        """Return the graph in the form for which the kernels compile to the fastest code."""
+        n_states = len(self.window)
+        if len(self.source) < n_states**2:
+            return tuple(self)
+        return None, self.first, tuple(self.window) if n_states <= _UNROLLED_STATES else self.window
 
 
 class Block(NamedTuple):
@@ -54,7 +59,7 @@ class Block(NamedTuple):
     @property
     def total(self) -> Array:
         """The sum (M,) of `evidence`."""
-        return kernels.total_evidence(self.norm, self.shift, lanes(self.norm))
+        return kernels.total_evidence(self.norm, self.shift) if self.norm.shape[1] > 1 else self.evidence.sum(0)
 
     @property
     def log_predicted(self) -> Array:
@@ -87,12 +92,16 @@ class Recursion:
         beta: float,
         entry: Array | None = None,
     ) -> None:
-        self.graph, self.loss, self.restart, self.beta = tuple(trellis), loss, restart, float(beta)
-        self.probability, self.start = np.ascontiguousarray(probability), np.ascontiguousarray(start)
+        self.trellis, self.loss, self.restart, self.beta = trellis, loss, restart, float(beta)
+        self.chain = _aligned(*probability.shape), _aligned(*start.shape)
+        self.chain[0][:], self.chain[1][:] = probability, start
         with np.errstate(divide="ignore"):
-            self.log_probability, self.log_start = np.log(self.probability), np.log(self.start)
-        self.entry = self.log_start if entry is None else entry
-        self.many = lanes(start)
+            self.log_chain = np.log(self.chain[0]), np.log(self.chain[1])
+        self.entry = self.log_chain[1] if entry is None else entry
+        n_draws = start.shape[1]
+        self._graph, self._scratch = trellis.specialised(), np.empty(0)
+        split = n_draws - n_draws % WIDTH
+        self._groups = [((0, split), True)] * (split > 0) + [((m, m + 1), None) for m in range(split, n_draws)]
         step = max(BLOCK_SIZE // start.size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
@@ -112,23 +121,39 @@ class Recursion:
         """Run one block on probabilities; if underflow could have mattered, run it again on logarithms."""
         loss, restart = self.loss(rows), self.restart[rows]
         length = len(loss) if keep else 0
-        laws = np.empty((length + 1, *entry.shape)), np.empty((max(length, 1), *entry.shape))
+        laws = _aligned(length + 1, *entry.shape), _aligned(max(length, 1), *entry.shape)
         laws[0][0] = np.exp(entry)
         if restart[0] or laws[0][0].min() >= kernels.TINY:
-            weight, shift = kernels.relative_weights(loss, self.beta, self.many)
-            norm, safe = kernels.scaled_forward(
-                self.graph, self.probability, self.start, weight, restart, laws, self.many
-            )
-            if safe:
+            weight, shift = self._weights(loss)
+            norm, lowest = results = np.empty_like(shift), np.ones(entry.shape[1])
+            for group in self._groups:
+                kernels.scaled_forward(*self._graph, self.chain, weight, restart, laws, results, *group)
+            if np.minimum(laws[0][-1], lowest).min() >= kernels.TINY:
                 return Block(rows, loss, norm, shift, laws, False)
         laws[0][0] = entry
-        shift = kernels.log_forward(self.graph, self.log_probability, self.log_start, -self.beta * loss, restart, laws)
+        shift = kernels.log_forward(*self.trellis, self.log_chain, -self.beta * loss, restart, laws)
         return Block(rows, loss, np.ones_like(shift), shift, laws, True)
 
-    def _reversed(self) -> Iterator[tuple[Block, Array, Array]]:
-        """Yield the blocks last first, each with its edge probabilities and the rows that end a sequence."""
+    def _weights(self, loss: Array) -> tuple[Array, Array]:
+        """Return exp(-beta * loss) (T, W, M) over its largest window, and the log (T, M) of that divisor."""
+        if len(self._scratch) < loss.size + WIDTH:
+            self._scratch = _aligned(loss.size + WIDTH)
+        padded, shift = self._scratch[: loss.size + -loss.size % WIDTH], np.empty(loss.shape[::2])
+        weight = padded[: loss.size].reshape(loss.shape)
+        for group in self._groups:
+            kernels.relative_logs(self._graph[2], loss, self.beta, weight, shift, *group)
+        kernels.exponentiate(padded)
+        return weight, shift
+
+    @property
+    def _last(self) -> Array:
+        """Which rows (n,) end a sequence."""
+        return np.append(self.restart[1:], True)
+
+    def _reversed(self) -> Iterator[tuple[Block, Array]]:
+        """Yield the blocks last first, each with the rows that end a sequence."""
         kept: list[Block | Array] = []
-        entry, last = self.entry, np.r_[self.restart[1:], True]
+        entry, last = self.entry, self._last
         for rows in self.slices:
             keep = (len(last) - rows.stop) * entry.size * 3 < KEPT_SIZE
             block = self._advance(rows, entry, keep)
@@ -136,34 +161,46 @@ class Recursion:
             entry = block.log_next
         for rows in self.slices[::-1]:
             item = kept.pop()
-            block = item if isinstance(item, Block) else self._advance(rows, item, True)
-            yield block, self.log_probability if block.logs else self.probability, last[rows]
+            yield item if isinstance(item, Block) else self._advance(rows, item, True), last[rows]
 
     def backward(self, flow: Array | None = None) -> Iterator[tuple[Block, Array]]:
         """Yield each block, last first, with its smoothed laws (T, S, M); add the edges' expected use to `flow`."""
-        later = np.zeros(self.start.shape)
-        flow = np.zeros(self.probability.shape) if flow is None else flow
-        for block, probability, last in self._reversed():
-            smoothed = kernels.backward(self.graph, probability, block.laws, block.logs, last, later, flow, self.many)
-            later = smoothed[0].copy()
-            yield block, smoothed
+        later, first = np.zeros(self.entry.shape), self.trellis.first
+        flow = np.zeros(self.chain[0].shape) if flow is None else flow
+        for block, last in self._reversed():
+            smoothed = np.zeros((len(last) + 1, *later.shape))
+            smoothed[-1] = later
+            if block.logs:
+                kernels.log_backward(self.trellis.source, first, self.log_chain[0], block.laws, last, (smoothed, flow))
+            for group in [] if block.logs else self._groups:
+                kernels.scaled_backward(*self._graph, self.chain[0], block.laws, last, (smoothed, flow), *group)
+            later = smoothed[0]
+            yield block, smoothed[:-1]
 
     def draw_paths(self, draw: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return the states (n, P) of random paths, of which path p follows draw ``draw[p]``; and log Z (M,)."""
-        paths, total = np.zeros((len(self.restart) + 1, len(draw)), np.intp), np.zeros(self.start.shape[1])
-        for block, probability, last in self._reversed():
+        states, total = np.zeros((len(self.restart) + 1, len(draw)), np.intp), np.zeros(self.entry.shape[1])
+        for block, last in self._reversed():
             total += block.total
-            later, uniforms = paths[block.rows.stop], rng.random((len(last), len(draw)))
-            paths[block.rows] = kernels.draw_backward(
-                self.graph, probability, block.laws, block.logs, last, later, draw, uniforms
+            probability = (self.log_chain if block.logs else self.chain)[0]
+            later, uniforms = states[block.rows.stop], rng.random((len(last), len(draw)))
+            states[block.rows] = paths.draw_backward(
+                *self.trellis[:2], probability, block.laws, block.logs, last, later, draw, uniforms
             )
-        return paths[:-1], total
+        return states[:-1], total
 
     def best_path(self) -> tuple[Array, float]:
-        """Return the states (n,) of the first draw's heaviest path, and its log weight."""
-        best, came = np.zeros(len(self.start)), np.empty((len(self.restart), len(self.start)), np.uint32)
-        probability, start = self.log_probability[:, 0].copy(), self.log_start[:, 0].copy()
+        """Return the states (n,) of the heaviest path of a single draw, and its log weight."""
+        best, chain = np.zeros((len(self.restart) + 1, len(self.entry))), tuple(law.ravel() for law in self.log_chain)
         for rows in self.slices:
-            loss = self.beta * self.loss(rows)[..., 0]
-            kernels.best_forward(self.graph, probability, start, loss, self.restart[rows], best, came[rows])
-        return kernels.trace_back(came, int(best.argmax())), best.max()
+            loss, restart = self.loss(rows), self.restart[rows]
+            paths.best_forward(*self._graph, chain, loss, self.beta, restart, best[rows.start :])
+        return paths.trace_back(*self._graph, chain[0], self._last, best[1:]), best[-1].max()
+
+
+def _aligned(*shape: int) -> Array:
+    """Return an empty array that begins on a cache line, so that no wide load straddles two."""
+    size = math.prod(shape)
+    spare = np.empty(size + WIDTH)
+    skip = -spare.ctypes.data // 8 % WIDTH
+    return spare[skip : skip + size].reshape(shape)

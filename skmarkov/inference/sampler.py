@@ -11,6 +11,7 @@ from skmarkov.inference.modes import LogDensity, Mode
 from skmarkov.inference.proposal import StudentMixture, log_sum_exp
 
 _PILOT = 400
+_LEAST_EFFICIENCY = 0.2
 _MAX_STAGES = 40
 _MAX_SWEEPS = 40
 
@@ -51,12 +52,12 @@ def sample_posterior(
         report("importance sampling")
 
     add(_PILOT)
-    while (efficiency := effective_size(log_weights) / len(points)) > 0.2:
+    while (efficiency := effective_size(log_weights) / len(points)) > _LEAST_EFFICIENCY:
         if efficiency * len(points) >= min_ess:
             total = log_sum_exp(log_weights)
             log_evidence, ess = float(total - np.log(len(points))), efficiency * len(points)
             return Particles(points, np.exp(log_weights - total), values, log_evidence, ess, True, 1)
-        add(1.04 * min_ess / efficiency - len(points) + 16)
+        add(8 * np.ceil((1.02 * min_ess / efficiency - len(points)) / 8))
     add(max(max(2 * min_ess, 1000) - len(points), 1))
     return _Bridge(log_density, proposal, points, values, rng).cross(min_ess, report)
 

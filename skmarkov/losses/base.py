@@ -121,7 +121,7 @@ class Loss(BaseEstimator, ABC):
             rows, weights = values[:, None, None], np.transpose([np.bincount(which.ravel(), w) for w in weights.T])
 
         def total(params: Draws) -> Array:
-            evaluate, step = self.evaluator(params), 1 + 256 // weights.shape[1]
+            evaluate, step = self.evaluator(params), 1 + 1024 // weights.shape[1]
             blocks = (slice(t, t + step) for t in range(0, len(rows), step))
             return sum(np.einsum("twm,tw->mw", np.minimum(evaluate(rows[at]), 1e300), weights[at]) for at in blocks)  # type: ignore[return-value]
 

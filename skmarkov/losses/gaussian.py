@@ -5,7 +5,8 @@ from functools import lru_cache
 import numpy as np
 
 from skmarkov._checks import check_option
-from skmarkov._recursions import compiled, lanes
+from skmarkov._recursions import compiled
+from skmarkov._recursions.simd import WIDTH, load, position, store
 from skmarkov._typing import Array, Draws
 from skmarkov.losses.base import Evaluator, Setting, along, draws_last, pooled_variance
 from skmarkov.losses.location import LocationScaleLoss
@@ -48,10 +49,10 @@ class Gaussian(LocationScaleLoss):
     def evaluator(self, params: Draws) -> Evaluator:
         location = self._per_window(params["location"])
         if self.covariance == "full":
-            return _correlated(location, self._per_window(params["covariance"], not self.tied), self.units_.centre)
+            return _correlated(location, self._per_window(params["covariance"], not self.tied))
         scale = draws_last(self._scale(params))
         terms = draws_last(location), np.sqrt(0.5) / scale, np.log(scale) + HALF_LOG_2PI
-        return lambda rows: _independent(np.array(rows[:, 0], order="C"), *terms, lanes(scale))
+        return lambda rows: _independent(np.array(rows[:, 0], order="C"), *terms, True if len(location) > 1 else None)
 
     def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
         if self.covariance == "diag":
@@ -88,7 +89,7 @@ class Gaussian(LocationScaleLoss):
 
 @compiled
 def _independent(values: Array, location: Array, inverse: Array, constant: Array, many: bool | None) -> Array:
-    """Return the losses (T, W, m) of values (T, D); the other arrays are (W, D, m)."""
+    """Return the losses (T, W, m) of values (T, D). The other arrays are (W, D, m); `many` is None if m is 1."""
     n_draws = 1 if many is None else location.shape[2]
     losses = np.empty((len(values), len(location), n_draws))
     for d in range(values.shape[1]):
@@ -101,33 +102,68 @@ def _independent(values: Array, location: Array, inverse: Array, constant: Array
     return losses
 
 
-def _correlated(location: Array, covariance: Array, centre: Array) -> Evaluator:
+def _correlated(location: Array, covariance: Array) -> Evaluator:
     """Return the evaluator for locations (m, W, D) and covariances (m, W, D, D)."""
+    shape = location.shape[1::-1]
+    count = shape[0] * shape[1]
+    lanes = np.arange(count + -count % WIDTH) % count  # every (window, draw), repeated up to whole vectors
+
+    def in_lanes(values: Array) -> Array:
+        """Turn (m, W, P) into (vectors, P, WIDTH)."""
+        return values[lanes % shape[1], lanes // shape[1]].reshape(-1, WIDTH, values.shape[2]).mT.copy()
 
     @lru_cache(maxsize=max(1, 2**24 // covariance.size))
-    def whitening(pattern: bytes) -> tuple[Array, Array]:
-        """For the columns seen, return the map from (values - centre, 1) to white residuals, and the log normaliser."""
-        seen = np.flatnonzero(np.frombuffer(pattern, bool))
-        root = np.linalg.cholesky(covariance[..., seen[:, None], seen])
-        inverse = np.linalg.inv(root) * np.sqrt(0.5)
-        affine = np.concatenate([inverse, inverse @ (centre - location)[..., seen, None]], axis=-1)
-        constant = (np.log(np.einsum("...ii->...i", root)) + HALF_LOG_2PI).sum(-1)
-        return affine.transpose(3, 2, 1, 0).reshape(len(seen) + 1, -1), constant.T
+    def marginal(pattern: bytes) -> tuple[Array, Array, Array]:
+        is_seen = np.frombuffer(pattern, bool)
+        root = np.linalg.cholesky(covariance if is_seen.all() else covariance[..., is_seen, :][..., is_seen])
+        diagonal = np.einsum("...ii->...i", root)
+        constant = (np.log(diagonal) + HALF_LOG_2PI).sum(-1, keepdims=True)
+        np.reciprocal(diagonal, out=diagonal)
+        return (
+            in_lanes(location[..., is_seen]),
+            in_lanes(root[..., *np.tril_indices(is_seen.sum())]),
+            in_lanes(constant),
+        )
 
     def of_pattern(values: Array, is_seen: Array) -> Array:
-        affine, constant = whitening(is_seen.tobytes())
-        white = np.c_[(values - centre)[:, is_seen], np.ones(len(values))] @ affine
-        white = white.reshape(len(values), -1, *constant.shape)
-        return np.einsum("tdwm,tdwm->twm", white, white) + constant
+        return _whitened(values.compress(is_seen, axis=1), *marginal(is_seen.tobytes()))[:, :count].reshape(-1, *shape)
 
     def evaluate(rows: Array) -> Array:
         values, is_seen = rows[:, 0], ~np.isnan(rows[:, 0])
         if is_seen.all():
-            return np.ascontiguousarray(of_pattern(values, is_seen[0]))
-        losses = np.zeros((len(values), *location.shape[1::-1]))
+            return of_pattern(values, is_seen[0])
+        losses = np.zeros((len(values), *shape))
         patterns, which = np.unique(is_seen, axis=0, return_inverse=True)
         for i in np.flatnonzero(patterns.any(1)):
             losses[which == i] = of_pattern(values[which == i], patterns[i])
         return losses
 
     return evaluate
+
+
+@compiled
+def _whitened(values: Array, location: Array, root: Array, constant: Array) -> Array:
+    """Return the losses (T, lanes) of values (T, D), by forward substitution.
+
+    `root` holds the rows of each Cholesky factor in turn, with the reciprocals of its diagonal.
+    """
+    losses, white = np.empty((len(values), len(root) * WIDTH)), np.empty((values.shape[1], 2, WIDTH))
+    m = position(0, True)
+    for vector in range(len(root)):
+        for t in range(0, len(values), 2):  # two rows at once, as each is one long chain of dependent steps
+            u, entry = min(t + 1, len(values) - 1), 0
+            first = second = load(constant, (vector, 0, m))
+            for d in range(values.shape[1]):
+                centre = load(location, (vector, d, m))
+                a, b = values[t, d] - centre, values[u, d] - centre
+                for e in range(d):
+                    factor = load(root, (vector, entry + e, m))
+                    a, b = a - factor * load(white, (e, 0, m)), b - factor * load(white, (e, 1, m))
+                factor, entry = load(root, (vector, entry + d, m)), entry + d + 1
+                a, b = a * factor, b * factor
+                store(white, (d, 0, m), a)
+                store(white, (d, 1, m), b)
+                first, second = first + 0.5 * a * a, second + 0.5 * b * b
+            store(losses, (t, position(vector * WIDTH, True)), first)
+            store(losses, (u, position(vector * WIDTH, True)), second)
+    return losses

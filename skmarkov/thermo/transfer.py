@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
-from sklearn.utils import gen_batches
 
 from skmarkov import chains
 from skmarkov._typing import Array
@@ -105,9 +104,9 @@ def stationary_laws(graph: WordGraph, probability: ArrayLike) -> Array:
 
 def _dense_laws(graph: WordGraph, probability: Array) -> Array:
     n_states, laws = len(graph.words), []
-    for batch in gen_batches(len(probability), _BATCH_ENTRIES // n_states**2):
-        transition = np.zeros((batch.stop - batch.start, n_states, n_states))
-        transition[:, graph.source, graph.target] = probability[batch]
+    for batch in np.array_split(probability, 1 + len(probability) * n_states**2 // _BATCH_ENTRIES):
+        transition = np.zeros((len(batch), n_states, n_states))
+        transition[:, graph.source, graph.target] = batch
         laws.append(chains.stationary(transition))
     return np.concatenate(laws)
 
