@@ -39,11 +39,11 @@ class Parameter(ABC):
 
     @abstractmethod
     def constrain(self, points: Array) -> Array:
-        """Map coordinates (m, size) to values (m, *shape)."""
+        """Map coordinates (m, size) to values ``(m, *shape)``."""
 
     @abstractmethod
     def unconstrain(self, values: Array) -> Array:
-        """Map values (m, *shape) to coordinates (m, size), moving any outside the support to just inside it."""
+        """Map values ``(m, *shape)`` to coordinates (m, size), moving any outside the support to just inside it."""
 
     @abstractmethod
     def log_density(self, points: Array) -> Array:
