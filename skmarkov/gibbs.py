@@ -95,7 +95,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
     n_iter_ : int
         The sampler's stages, or the variational steps.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_columns,)
 
     Examples
     --------

@@ -121,7 +121,7 @@ def survival(transition: ArrayLike, target: ArrayLike, steps: ArrayLike) -> Arra
 
     Returns
     -------
-    ndarray of shape (..., *steps.shape, n_states)
+    ndarray of shape ``(..., *steps.shape, n_states)``
         The survival curve from each start, which is the last axis.
 
     Examples

@@ -52,7 +52,7 @@ def beta_mixing(transition: ArrayLike, lags: ArrayLike) -> Array:
 
     Returns
     -------
-    ndarray of shape (..., *lags.shape)
+    ndarray of shape ``(..., *lags.shape)``
         In [0, 1). They tend to ``1 - 1 / period``.
     """
     return _dependence(transition, lags, lambda excess: np.abs(excess).sum(axis=(1, 2)) / 2)
@@ -73,7 +73,7 @@ def alpha_mixing(transition: ArrayLike, lags: ArrayLike) -> Array:
 
     Returns
     -------
-    ndarray of shape (..., *lags.shape)
+    ndarray of shape ``(..., *lags.shape)``
         In [0, 1/4]. They tend to 0 only if the chain is aperiodic.
     """
     if check_transition(transition).shape[-1] > _MAX_STATES_FOR_EXACT_ALPHA:

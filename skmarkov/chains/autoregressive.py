@@ -96,7 +96,7 @@ class AR1Chain(Chain):
 
         Returns
         -------
-        ndarray of shape (..., *lags.shape)
+        ndarray of shape ``(..., *lags.shape)``
             At most ``abs(coef) ** lag / 4``.
         """
         return np.arcsin(self._correlation(lags)) / (2 * np.pi)
@@ -111,7 +111,7 @@ class AR1Chain(Chain):
 
         Returns
         -------
-        ndarray of shape (..., *lags.shape)
+        ndarray of shape ``(..., *lags.shape)``
             The total variation distance between the law of (X[0], X[lag]) and the product of its margins.
         """
         correlation = self._correlation(lags)

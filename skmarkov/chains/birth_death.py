@@ -85,7 +85,7 @@ class RecurrentBirthDeathChain(Chain):
 
         Returns
         -------
-        ndarray of shape (..., *states.shape)
+        ndarray of shape ``(..., *states.shape)``
             Geometric from state 1 on, with ratio ``birth / (1 - birth)``.
         """
         states = check_counts(states, "states")
