@@ -220,3 +220,13 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "skmarkov.plot")
     with pytest.raises(ImportError, match=r"skmarkov\[plot\]"):
         importlib.import_module("skmarkov.plot")
+
+
+def test_the_rate_function_along_a_covariance_keeps_it_one():
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    model = GibbsPosteriorSFT(losses.Gaussian("full", True), n_components=1, fixed={"location": 0}, min_ess=100).fit(x)
+    covariance = model.posterior_["covariance"].mean()
+    covariance[[0, 1], [1, 0]] = 0.3
+    display = plot.RateFunctionDisplay.from_estimator(model, x, "covariance[x0, x1]", [0.3, 9])
+    assert_array_equal(display.values, [0.3])
+    assert_allclose(display.rate, -stats.multivariate_normal(cov=covariance).logpdf(x).mean())

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from skmarkov._typing import Array, Draws
-from skmarkov.parameters import Simplex
+from skmarkov.parameters import Covariance, Simplex
 from skmarkov.plot._display import Display, check_hidden, entries, legend_above, literal, window
 from skmarkov.posterior import Posterior
 
@@ -156,7 +156,7 @@ class RateFunctionDisplay(Display):
         X : array-like of shape (n_steps, n_columns), or a list of them
         parameter : str, optional
             An entry as ``posterior_.summary()`` names it; needed if several are free. As a probability moves, the
-            other free ones in its row keep their proportions.
+            other free ones in its row keep their proportions. A covariance stays symmetric and positive definite.
         values : array-like of shape (n_values,), optional
             By default, a range about three times as wide as the posterior.
         ax : matplotlib.axes.Axes, optional
@@ -173,8 +173,9 @@ class RateFunctionDisplay(Display):
         if values is None:
             after, before = (law.sample(1000, 0)[name].reshape(1000, -1) for law in (posterior, posterior.prior))
             values = np.linspace(*window(after[:, position], before[:, position], 1), 101)
-        values, (low, high) = np.ravel(values).astype(float), posterior[name].interval(0.95)
-        rate = estimator.rate_function(_slice(posterior, name, position, values), X)
+        draws, (low, high) = _slice(posterior, name, position, np.ravel(values)), posterior[name].interval(0.95)
+        rate = estimator.rate_function(draws, X)
+        values = draws[name].reshape(len(rate), -1)[:, position]
         return cls(name=label, values=values, rate=rate, interval=(low.flat[position], high.flat[position])).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
@@ -195,4 +196,8 @@ def _slice(posterior: Posterior, name: str, position: int, values: Array) -> Dra
         share = flat[0, others].sum()
         flat[:, others] = np.outer(share + flat[0, position] - values, flat[0, others] / share).clip(0)
     flat[:, position] = values
+    if isinstance(parameter, Covariance):
+        flat[:, np.arange(flat.shape[1]).reshape(parameter.shape).mT.flat[position]] = values
+        is_definite = (np.linalg.eigvalsh(draws[name]) > 0).reshape(len(values), -1).all(1)
+        return {key: array[is_definite] for key, array in draws.items()}
     return draws
