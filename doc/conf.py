@@ -1,5 +1,7 @@
 """Sphinx settings. The build fetches nothing, and the pages work offline."""
 
+from sphinx_gallery.sorting import ExplicitOrder
+
 project = "skmarkov"
 
 extensions = [
@@ -32,11 +34,14 @@ sphinx_gallery_conf = {
     "gallery_dirs": "auto_examples",
     "min_reported_time": float("inf"),
     "show_signature": False,
-    "within_subsection_order": "FileNameSortKey",
+    "thumbnail_size": (600, 240),
+    "within_subsection_order": ExplicitOrder(["plot_earthquake_regimes.py", "plot_nile_break.py", "*"]),
     "write_computation_times": False,
 }
 
+html_css_files = ["skmarkov.css"]
 html_show_copyright = False
+html_static_path = ["_static"]
 html_theme = "furo"
 html_title = "skmarkov"
 

@@ -4,7 +4,8 @@ Does the choice of alpha matter?
 
 ``alpha`` is the power of the likelihood: at 1 the posterior is Bayes's, and below 1 it keeps more of the prior. We fit
 a chain of order 2 to the genome of phage lambda, once to a short stretch and once to all of it, and compare held-out
-score and the certificate across ``alpha``.
+score and the certificate across ``alpha``. The score barely tells the values apart, while the certificate is least
+near the default of 0.5 and several times larger for a small ``alpha``.
 """
 
 import matplotlib.pyplot as plt

@@ -42,10 +42,9 @@ class TemperatureDisplay(Display):
     --------
     .. plot::
 
-        from skmarkov import TemperedVBMarkov, datasets, plot
-
-        sunspots = datasets.load_sunspots().data
-        plot.TemperatureDisplay.from_estimator(TemperedVBMarkov(order=2, random_state=0), sunspots)
+        >>> from skmarkov import TemperedVBMarkov, datasets, plot
+        >>> sunspots = datasets.load_sunspots().data
+        >>> display = plot.TemperatureDisplay.from_estimator(TemperedVBMarkov(order=2, random_state=0), sunspots)
     """
 
     _: KW_ONLY
@@ -131,11 +130,10 @@ class RateFunctionDisplay(Display):
     --------
     .. plot::
 
-        from skmarkov import GibbsPosteriorSFT, datasets, plot
-
-        counts = datasets.load_earthquakes().data
-        model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
-        plot.RateFunctionDisplay.from_estimator(model, counts, "rate[1]")
+        >>> from skmarkov import GibbsPosteriorSFT, datasets, plot
+        >>> counts = datasets.load_earthquakes().data
+        >>> model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
+        >>> display = plot.RateFunctionDisplay.from_estimator(model, counts, "rate[1]")
     """
 
     _: KW_ONLY

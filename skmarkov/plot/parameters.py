@@ -38,11 +38,10 @@ class PosteriorDisplay(Display):
     --------
     .. plot::
 
-        from skmarkov import GibbsPosteriorSFT, datasets, plot
-
-        counts = datasets.load_earthquakes().data
-        model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
-        plot.PosteriorDisplay.from_estimator(model)
+        >>> from skmarkov import GibbsPosteriorSFT, datasets, plot
+        >>> counts = datasets.load_earthquakes().data
+        >>> model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
+        >>> display = plot.PosteriorDisplay.from_estimator(model)
     """
 
     _: KW_ONLY
@@ -167,11 +166,10 @@ class TransitionDisplay(Display):
     --------
     .. plot::
 
-        from skmarkov import GibbsPosteriorSFT, datasets, plot
-
-        counts = datasets.load_earthquakes().data
-        model = GibbsPosteriorSFT("poisson", n_components=3, forbidden=[(2, 0)], random_state=0).fit(counts)
-        plot.TransitionDisplay.from_estimator(model)
+        >>> from skmarkov import GibbsPosteriorSFT, datasets, plot
+        >>> counts = datasets.load_earthquakes().data
+        >>> model = GibbsPosteriorSFT("poisson", n_components=3, forbidden=[(2, 0)], random_state=0).fit(counts)
+        >>> display = plot.TransitionDisplay.from_estimator(model)
     """
 
     _: KW_ONLY

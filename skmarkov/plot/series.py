@@ -41,11 +41,10 @@ class StateDisplay(Display):
     --------
     .. plot::
 
-        from skmarkov import GibbsPosteriorSFT, datasets, plot
-
-        rates = datasets.load_fedfunds(as_frame=True).data
-        model = GibbsPosteriorSFT(n_components=3, random_state=0).fit(rates)
-        plot.StateDisplay.from_estimator(model, rates)
+        >>> from skmarkov import GibbsPosteriorSFT, datasets, plot
+        >>> rates = datasets.load_fedfunds(as_frame=True).data
+        >>> model = GibbsPosteriorSFT(n_components=3, random_state=0).fit(rates)
+        >>> display = plot.StateDisplay.from_estimator(model, rates)
     """
 
     _: KW_ONLY
@@ -155,11 +154,10 @@ class ForecastDisplay(Display):
     --------
     .. plot::
 
-        from skmarkov import GibbsPosteriorSFT, datasets, plot
-
-        counts = datasets.load_earthquakes(as_frame=True).data
-        model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
-        plot.ForecastDisplay.from_estimator(model, counts, horizon=15)
+        >>> from skmarkov import GibbsPosteriorSFT, datasets, plot
+        >>> counts = datasets.load_earthquakes(as_frame=True).data
+        >>> model = GibbsPosteriorSFT("poisson", random_state=0).fit(counts)
+        >>> display = plot.ForecastDisplay.from_estimator(model, counts, horizon=15)
     """
 
     _: KW_ONLY
