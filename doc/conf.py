@@ -28,6 +28,7 @@ plot_html_show_formats = False
 plot_html_show_source_link = False
 plot_include_source = True
 
+first_examples = ["earthquake_regimes", "nile_break", "genome_segments", "forecast_fan", "alpha", "chaotic_map"]
 sphinx_gallery_conf = {
     "download_all_examples": False,
     "examples_dirs": "../examples",
@@ -35,7 +36,7 @@ sphinx_gallery_conf = {
     "min_reported_time": float("inf"),
     "show_signature": False,
     "thumbnail_size": (600, 240),
-    "within_subsection_order": ExplicitOrder(["plot_earthquake_regimes.py", "plot_nile_break.py", "*"]),
+    "within_subsection_order": ExplicitOrder([*(f"plot_{name}.py" for name in first_examples), "*"]),
     "write_computation_times": False,
 }
 
