@@ -102,7 +102,7 @@ class TemperedVBMarkov(SequenceEstimator):
     n_iter_ : int
     converged_ : bool
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_columns,)
         If `X` had names.
 
     References
@@ -191,7 +191,7 @@ class TemperedVBMarkov(SequenceEstimator):
         if is_first:
             table.check_for_fit(y, declared=getattr(self.model, "states", None) is not None)
             self.record_ = self._open_record(table)
-            self.tails_ = Tails.empty(self.record_.depth, table.n_columns)
+            self.tails_ = Tails.empty(self.record_.depth + 1, table.n_columns)  # one more shows if a run has begun
         ids = self._ids(X)
         table, cuts = self.tails_.join(table, ids)
         self.record_, self.tails_ = self.record_.extended(table, cuts), self.tails_.after(table, cuts, ids)

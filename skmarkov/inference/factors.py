@@ -13,6 +13,7 @@ from skmarkov.parameters import Distributed, Parameter, ParameterSpace, Positive
 from skmarkov.parameters.bounded import Interval, StationaryCoefficients
 
 MAX_CORRELATED = 30  # past this many coordinates, a Gaussian factor keeps the correlations that it started with
+_SHARPEST = 1e20  # past this shape, the spread of a Gamma is lost to rounding
 
 
 class Factor(ABC):
@@ -99,35 +100,42 @@ class Dirichlet(Factor):
         groups = np.arange(len(sizes)).repeat(sizes + 1)
         flat = cls(where, groups, np.diff(groups, append=len(sizes)) == 0, np.ones(len(groups)))
         log_shares = flat._log_shares(mode[None, where])[0]
-        slopes = -np.exp(log_shares) * np.expm1(log_shares)
+        slopes = np.maximum(-np.exp(log_shares) * np.expm1(log_shares), 1e-30)
         totals = np.bincount(groups[flat.is_charted], np.diag(precision)[where]) / np.bincount(
             groups, slopes * flat.is_charted
         )
-        return replace(flat, concentration=np.maximum(totals[groups] * np.exp(log_shares), 1e-3))
+        return replace(flat, concentration=np.clip(totals[groups] * np.exp(log_shares), 0.05, _SHARPEST))
 
     @property
     def n_normals(self) -> int:
         return len(self.groups)
 
+    @property
+    def _firsts(self) -> Array:
+        return np.flatnonzero(np.diff(self.groups, prepend=-1))
+
     def _log_shares(self, points: Array) -> Array:
         logits = np.zeros((len(points), len(self.groups)))
         logits[:, self.is_charted] = points
-        firsts = np.flatnonzero(np.diff(self.groups, prepend=-1))
-        logits -= np.maximum.reduceat(logits, firsts, axis=1)[:, self.groups]
-        return logits - np.logaddexp.reduceat(logits, firsts, axis=1)[:, self.groups]
+        logits -= np.maximum.reduceat(logits, self._firsts, axis=1)[:, self.groups]
+        return logits - np.logaddexp.reduceat(logits, self._firsts, axis=1)[:, self.groups]
 
     def transport(self, normals: Array) -> Array:
         logs = _log_gamma_quantile(self.concentration, normals)
         return (logs - logs[:, ~self.is_charted][:, self.groups])[:, self.is_charted]
 
     def measure(self, points: Array) -> tuple[Array, Array]:
-        logs, totals = self._log_shares(points), np.bincount(self.groups, self.concentration)
-        return logs @ self.concentration - special.gammaln(self.concentration).sum() + special.gammaln(
-            totals
-        ).sum(), logs
+        # Each log share is taken from that of its mean, so that nothing cancels however large the concentrations.
+        totals = np.bincount(self.groups, self.concentration)
+        v = self._log_shares(points) - np.log(self.concentration / totals[self.groups])
+        excess = np.add.reduceat((np.expm1(v) - v) * self.concentration, self._firsts, axis=1)
+        return _log_peak(self.concentration) - _log_peak(totals) - excess.sum(1), np.hstack([points, excess])
 
     def moved(self, step: Array) -> "Dirichlet | None":
-        concentration = self.concentration + step
+        slopes, bends = np.split(step, [len(self.where)])
+        concentration = self.concentration * (1 - bends[self.groups])
+        concentration[self.is_charted] += slopes
+        concentration[~self.is_charted] -= np.bincount(self.groups[self.is_charted], slopes)
         return replace(self, concentration=concentration) if np.all(concentration > 0.05 * self.concentration) else None
 
 
@@ -143,7 +151,7 @@ class Gamma(Factor):
     @classmethod
     def near(cls, where: Array, mode: Array, precision: Array, power: float = 1.0) -> "Gamma":
         """Match the mode and curvature of a density."""
-        return cls(where, mode[where], np.diag(precision)[where] / power**2, power)
+        return cls(where, mode[where], np.clip(np.diag(precision)[where] / power**2, 0.05, _SHARPEST), power)
 
     def transport(self, normals: Array) -> Array:
         return self.mode + (_log_gamma_quantile(self.shape, normals) - np.log(self.shape)) / self.power
@@ -151,8 +159,8 @@ class Gamma(Factor):
     def measure(self, points: Array) -> tuple[Array, Array]:
         v = self.power * (points - self.mode)
         excess = np.expm1(v) - v
-        constant = self.shape * (np.log(self.shape) - 1) - special.gammaln(self.shape) + np.log(abs(self.power))
-        return constant.sum() - excess @ self.shape, np.hstack([v, excess])
+        constant = _log_peak(self.shape) + len(self.shape) * np.log(abs(self.power))
+        return constant - excess @ self.shape, np.hstack([v, excess])
 
     def moved(self, step: Array) -> "Gamma | None":
         slope, bend = np.split(step, 2)
@@ -160,6 +168,12 @@ class Gamma(Factor):
         if np.any(np.minimum(shape, rate) < 0.05 * self.shape):
             return None
         return replace(self, mode=self.mode + np.log(shape / rate) / self.power, shape=shape)
+
+
+def _log_peak(shape: Array) -> float:
+    """Sum the greatest log densities of the logarithms of Gamma variables; for a large shape, by Stirling's series."""
+    direct = shape * (np.log(shape) - 1) - special.gammaln(shape)
+    return float(np.where(shape < 1000, direct, np.log(shape / 2 / np.pi) / 2 - 1 / (12 * shape)).sum())
 
 
 def _log_gamma_quantile(shape: Array, normals: Array) -> Array:

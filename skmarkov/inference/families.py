@@ -6,9 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from skmarkov._typing import Array
-from skmarkov.inference.factors import Factor, independent_gaussians, joint_gaussian, natural_factors
+from skmarkov.inference.factors import MAX_CORRELATED, Factor, independent_gaussians, joint_gaussian, natural_factors
 from skmarkov.inference.modes import Mode, find_modes
 from skmarkov.inference.posteriors import ConjugatePosterior, SampledPosterior, TemperedPosterior, VariationalPosterior
 from skmarkov.inference.proposal import log_sum_exp
@@ -38,23 +39,38 @@ class Target:
             values = tempered + space.log_density(points)
         return np.where(values < np.inf, values, -np.inf)
 
-    def modes(self) -> list[Mode]:
-        """Return the modes that matter, heaviest first. They do not depend on any seed."""
-        size, rng = self.model.space_.size, np.random.default_rng(0)
+    def modes(self, rough: bool = False) -> list[Mode]:
+        """Return the modes that matter, heaviest first. They do not depend on any seed.
+
+        If `rough` will do and the model's guesses are good, their mean and covariance stand in for the one mode.
+        """
+        size, n_starts = self.model.space_.size, self.model.n_starts
         if size > MAX_COORDINATES:
             raise ValueError(
                 f"{size:,} free parameters are past the limit of {MAX_COORDINATES:,} for a posterior with no closed "
                 "form, and for alpha='calibrate'. Lower the order, or keep the default family, prior and initial."
             )
-        if size > _MAX_NEWTON and self.model.n_starts == 1:
-            points = self.model.guesses(self.alpha, min(50 * size, 10**7 // size), rng)
-            centre = points.mean(0)
-            return [Mode(centre, np.linalg.cholesky(np.cov(points.T)), self(centre[None])[0])]
-        points = self.model.guesses(self.alpha, 32 * self.model.n_starts**2, rng)
+        n_guesses = max(min(50 * size, 10**7 // size), 32 * n_starts**2)
+        points = self.model.guesses(self.alpha, n_guesses, np.random.default_rng(0))
+        if size > _MAX_NEWTON and n_starts == 1:
+            return [_summarise(points, 0.0)]
+        values = self(points)
+        if rough and n_starts == 1 and size <= MAX_CORRELATED and np.isfinite(values).all():
+            mode = _summarise(points, values.max())
+            distances = (np.linalg.solve(mode.root, (points - mode.point).T) ** 2).sum(0)
+            has_ties = np.any(np.diff(np.sort(points, axis=0), axis=0) == 0)  # as when guesses hit a boundary
+            if np.var(values + distances / 2) < 0.25 * size and not has_ties:
+                return [mode]
         width = float(np.clip(np.median(points.std(0)), 1e-8, 0.1))
-        if not (modes := find_modes(self, points[np.argsort(-self(points))[: self.model.n_starts]], width)):
+        if not (modes := find_modes(self, points[np.argsort(-values)[:n_starts]], width)):
             raise ValueError(_NO_MASS)
         return modes
+
+
+def _summarise(points: Array, value: float) -> Mode:
+    offsets = points - points.mean(0)
+    covariance = offsets.T @ offsets / len(points)
+    return Mode(points.mean(0), np.linalg.cholesky(covariance + np.diag(1e-10 * np.diag(covariance) + 1e-24)), value)
 
 
 _NO_MASS = "The likelihood of X is zero or undefined at every value tried. Check the model, `prior` and `fixed`."
@@ -77,7 +93,7 @@ def _variational(
     space, optima = target.model.space_, []
     if not space.size:
         return _enumerate(target)
-    for mode in target.modes():
+    for mode in target.modes(rough=True):
         inverse = np.linalg.inv(mode.root)
         start = Product(tuple(factors(space, mode.point, inverse.T @ inverse)))
         optima.append(maximise_elbo(target, start, target.model.is_smooth))
@@ -123,16 +139,26 @@ def _enumerate(target: Target) -> Fit:
 
 
 def _reweigh(target: Target, mode: Mode, rng: np.random.Generator) -> Fit | None:
-    """Weigh evenly spread, heavy-tailed points about a mode. In few dimensions this is as good as quadrature."""
+    """Weigh evenly spread points, placed by a first round about the mode. In few dimensions this rivals quadrature."""
     if len(mode.point) > 8:
         return None
+    points, log_weights = _around(target, mode.point, mode.root, even_normals(2048, len(mode.point)))
+    if effective_size(log_weights) < 200:
+        return None
+    weights = softmax(log_weights)
+    root = np.linalg.cholesky(np.atleast_2d(np.cov(points.T, aweights=weights)))
     normals = even_normals(8192, len(mode.point), int(rng.integers(2**31)))
-    stretch = min(0.6, 1 / np.sqrt(len(mode.point) + 2))
-    points = mode.point + np.sinh(stretch * normals) / stretch @ mode.root.T
-    slopes = (np.log(np.cosh(stretch * normals) * np.sqrt(2 * np.pi)) + normals**2 / 2).sum(1)
-    log_weights = target(points) + slopes + np.linalg.slogdet(mode.root)[1] - np.log(len(points))
+    points, log_weights = _around(target, weights @ points, 0.8 * root, normals)
     ess = effective_size(log_weights)
-    return _weighted(target, points, log_weights, ess) if ess > len(points) / 2 else None
+    return _weighted(target, points, log_weights, ess) if ess > _MIN_ESS else None
+
+
+def _around(target: Target, centre: Array, root: Array, normals: Array) -> tuple[Array, Array]:
+    """Stretch the tails of normal vectors, and return them as points with log weights whose sum is the evidence."""
+    stretch = 0.9 / np.sqrt(len(centre))
+    points = centre + np.sinh(stretch * normals) / stretch @ root.T
+    slopes = (np.log(np.cosh(stretch * normals) * np.sqrt(2 * np.pi)) + normals**2 / 2).sum(1)
+    return points, target(points) + slopes + np.linalg.slogdet(root)[1] - np.log(len(points))
 
 
 FAMILIES: dict[str, Family] = {

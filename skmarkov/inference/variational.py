@@ -104,12 +104,15 @@ def maximise_elbo(log_density: LogDensity, start: Product, is_smooth: bool) -> O
         steps, gain, noise = _regress(ratios, statistics, weights)
         if gain < _TOLERANCE + noise:
             return Optimum(product.moved(steps, 1.0) or product, elbo, n_iter, True)
-        for trial in filter(None, (product.moved(steps, fraction) for fraction in _FRACTIONS)):
+        is_near = gain < 0.01 + 30 * noise  # then the nodes may not agree that a step goes up, however short
+        for trial in filter(
+            None, (product.moved(steps, fraction) for fraction in _FRACTIONS[: 3 if is_near else None])
+        ):
             if weights @ (assessed := assess(trial))[0] > elbo:
                 product, (ratios, statistics) = trial, assessed
                 break
         else:
-            return Optimum(product, elbo, n_iter, gain < 0.01 + 30 * noise)
+            return Optimum(product, elbo, n_iter, is_near)
     return Optimum(product, elbo, MAX_ITER, False)
 
 

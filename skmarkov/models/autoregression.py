@@ -11,7 +11,8 @@ from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling,
 from skmarkov.models.linear_priors import ConjugateSpace, conjugate_prior, linear_space
 from skmarkov.models.moments import Moments, triangle, with_ones
 from skmarkov.models.runs import Runs, blocks
-from skmarkov.parameters import ParameterSpace, Real, Units, integer_price
+from skmarkov.parameters import ParameterSpace, Units, integer_price
+from skmarkov.parameters.bounded import companion
 
 MAX_REGRESSORS = 2000
 _PATHS = 2048
@@ -19,7 +20,7 @@ _RESOLVED = 1000  # residuals this many times above rounding are known well enou
 
 
 class Autoregression(ChainModel):
-    """``x[t] = intercept + coef[0] x[t - 1] + ... + coef[order - 1] x[t - order] +`` Gaussian noise.
+    """``x[t] = intercept + coef[0] x[t - 1] + … + coef[order - 1] x[t - order] +`` Gaussian noise.
 
     For one column, ``coef`` has shape (order,) and the noise has standard deviation ``scale``. The prior is flat on
     the partial autocorrelations, so every draw is stationary. A prior for ``coef`` that stays within [-1, 1] applies
@@ -49,6 +50,12 @@ class Autoregression(ChainModel):
     @property
     def _side(self) -> int:
         return len(self.scaling_.centre)
+
+    @property
+    def _is_confined(self) -> bool:
+        """Tell whether the prior keeps every draw stationary."""
+        coef = self.space_["coef"]
+        return getattr(coef, "partials", coef).domain == (-1, 1)
 
     def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Moments:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -98,7 +105,15 @@ class Autoregression(ChainModel):
 
     def guesses(self, alpha: float, size: int, rng: np.random.Generator) -> Array:
         prior = conjugate_prior(self.noise_, self.settings_.order)
-        return self.space_.unconstrain(self.scaling_.draws(*tempered(prior, self.statistics_, alpha).sample(size, rng)))
+        drawn = self.scaling_.draws(*tempered(prior, self.statistics_, alpha).sample(size, rng))
+        held = self.space_.constrain(points := self.space_.unconstrain(drawn))
+        if self._side > 1 or (not self.statistics_.n_starts and np.allclose(held["coef"], drawn["coef"])):
+            return points
+        # Coefficients that were moved into their support, or a far start, may call for much more noise.
+        n_rows = self.statistics_.n_steps + self.statistics_.n_starts * self.settings_.order
+        narrow, wide = (self.log_likelihood(held | {"scale": k * held["scale"]}, self.statistics_) for k in (1, 2))
+        variance = 8 / 3 * (wide - narrow + n_rows * np.log(2)) / (n_rows + 1)
+        return self.space_.unconstrain(held | {"scale": held["scale"] * np.sqrt(np.where(variance > 2, variance, 1))})
 
     def conjugate(self, alpha: float) -> ConjugateAutoregression | None:
         if not isinstance(self.space_, ConjugateSpace) or self.statistics_.n_starts:
@@ -107,10 +122,10 @@ class Autoregression(ChainModel):
 
     def doubts(self) -> list[str]:
         moments, k = self.statistics_, len(self.statistics_.steps) - self._side
-        if isinstance(self.space_["coef"], Real) or moments.n_steps < 10 * k:
+        if not self._is_confined or moments.n_steps < 10 * k:
             return []
         weights = np.linalg.lstsq(moments.root[:, :k], moments.root[:, k:], rcond=1e-7)[0]
-        if abs(np.linalg.eigvals(System(weights[None], np.ones((1, 1, 1))).companion())).max() < 1 - 1e-9:
+        if abs(np.linalg.eigvals(companion(weights[None, 1:].mT))).max() < 1 - 1e-9:
             return []
         return [
             "The posterior sits at the boundary of stationarity: the data look trending or explosive. "
@@ -155,13 +170,13 @@ class Autoregression(ChainModel):
 
     def _has_wide_starts(self) -> bool:
         """Tell whether a draw may lack a stationary law, and so score a start by a wide one at the data's centre."""
-        return self.settings_.stationary and isinstance(self.space_["coef"], Real) and self.space_["coef"].size > 0
+        return self.settings_.stationary and not self._is_confined and self.space_["coef"].size > 0
 
     def scalar_risk(self) -> ScalarRisk | None:
         is_scalar = self.space_.size == self.space_["coef"].size == self.settings_.order == self._side == 1
-        if not is_scalar or self.space_["intercept"].fixed != 0 or isinstance(self.space_["coef"], Real):
+        if not is_scalar or self.space_["intercept"].fixed != 0 or not self._is_confined:
             return None
-        return ScalarRisk("coef", -1.0, 1.0, self._totals) if self.space_["coef"].domain == (-1, 1) else None
+        return ScalarRisk("coef", -1.0, 1.0, self._totals)
 
     def _totals(self, coef: Array, truth: Array, order: float) -> Array:
         """Bound the recursion for the divergence between paths by its fixed point; see the page on certificates."""
@@ -178,21 +193,20 @@ class Autoregression(ChainModel):
         return np.stack([paths, gap * (raw @ moments.steps[:2, :2] @ raw)]) / (2 - 2 * order)
 
     def _window_law(self, belief: Belief) -> tuple[Array, Array]:
-        """Return the mean and covariance of a standardised window: stationary at the posterior mean, or as observed."""
+        """Return a mean and covariance root for a window: stationary at the posterior mean, or as observed."""
         if self.settings_.stationary:
             weights, root = self.scaling_.system({name: np.asarray(belief[name].mean())[None] for name in self.space_})
-            mean, root = System(np.insert(weights, [1] * self._side, 0, axis=1), root).stationary()
-            return mean[0], root[0] @ root[0].T
+            mean, whitening = System(np.insert(weights, [1] * self._side, 0, axis=1), root).stationary()
+            return mean[0], np.linalg.inv(whitening[0])
         gram, noise = self.statistics_.steps, np.tile(self.noise_, self.settings_.order + 1)
         mean = gram[0, 1:] / max(gram[0, 0], 1)
         residuals = self.statistics_.root[:, 1:] - self.statistics_.root[:, :1] * mean
-        smoothing = np.diag(noise**2 + 100 * self.statistics_.rounding)
-        return mean, (residuals.T @ residuals + smoothing) / (gram[0, 0] + 1)
+        return mean, np.vstack([residuals, np.diag(noise)]).T / np.sqrt(gram[0, 0] + 1)
 
     def _short_system(self, law: tuple[Array, Array], depth: int) -> System:
         """Return the regression of a window's last value on the `depth` before it."""
         size, side = (depth + 1) * self._side, self._side
-        mean, root = law[0][-size:], np.linalg.cholesky(law[1][-size:, -size:])
+        mean, root = law[0][-size:], _lower(law[1][-size:])
         slopes = np.linalg.solve(root[:-side, :-side].T, root[-side:, :-side].T)
         return System(np.vstack([mean[-side:] - mean[:-side] @ slopes, slopes])[None], root[None, -side:, -side:])
 
@@ -221,8 +235,8 @@ class Autoregression(ChainModel):
         known, length = self.scaling_.standardise(history).ravel(), self.settings_.order * self._side
         if len(known) == length:
             return np.tile(known, (size, 1))
-        mean, covariance = self._window_law(belief)
-        mean, root = mean[:length][::-1], np.linalg.cholesky(covariance[:length, :length][::-1, ::-1])
+        mean, root = self._window_law(belief)
+        mean, root = mean[:length][::-1], _lower(root[:length][::-1])
         noise = rng.standard_normal((size, length))
         noise[:, : len(known)] = np.linalg.solve(root[: len(known), : len(known)], known[::-1] - mean[: len(known)])
         return (mean + noise @ root.T)[:, ::-1]
@@ -240,12 +254,18 @@ class Autoregression(ChainModel):
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
         system = self.scaling_.system(draw)
         if self.settings_.stationary and self.settings_.order:
-            mean, root = system.stationary()
-            context = mean + root @ rng.standard_normal(mean.shape[1])
+            mean, whitening = system.stationary()
+            context = mean + np.linalg.solve(whitening[0], rng.standard_normal(mean.shape[1]))
         else:
             context = self._contexts(belief, np.empty((0, self._side)), n_draws(draw), rng)
         path = system.run(context, rng.standard_normal((1, n_steps, self._side)))[0]
         return self.scaling_.centre + self.scaling_.spread * path
+
+
+def _lower(root: Array) -> Array:
+    """Return the Cholesky factor of ``root @ root.T``, without the rounding of forming it."""
+    factor = triangle(np.c_[root, 1e-14 * np.diag(np.linalg.norm(root, axis=1))].T).T
+    return factor * np.sign(np.diag(factor))
 
 
 def _best_normal(scatter: Array, n_rows: int, rounding: float) -> float:

@@ -186,8 +186,9 @@ class Kernel(ChainModel):
         return paths[:, order:]
 
     def predict(self, belief: Belief, runs: Runs) -> Array:
-        means, draws, rng = np.empty(runs.values.shape), belief.spread(_PATHS), np.random.default_rng(0)
+        means, draws = np.empty(runs.values.shape), belief.spread(_PATHS)
         for depth, rows in runs.by_history(self.settings_.order):
+            rng = np.random.default_rng(0)
             for block in blocks(rows, _PATHS):
                 contexts = self._stand_ins(runs.windows(block, depth))
                 contexts = contexts[:, np.arange(_PATHS) % contexts.shape[1]].reshape(-1, *contexts.shape[2:])

@@ -9,10 +9,9 @@ from skmarkov._recursions import compiled
 from skmarkov._typing import Array, Draws
 from skmarkov.models.conjugate import ConjugateLaw, NormalInverseWishart
 from skmarkov.models.moments import Moments, with_ones
+from skmarkov.models.stationarity import stationary_law
 
 LOG_TWO_PI = np.log(2 * np.pi)
-_DOUBLINGS = 48
-_WIDE = 1e6  # where there is no stationary law, a start has this many times the variance of the noise
 
 
 class System(NamedTuple):
@@ -40,10 +39,10 @@ class System(NamedTuple):
         total = moments.n_steps * (log_slope - side / 2 * LOG_TWO_PI) - squares / 2
         if not moments.n_starts:
             return total
-        mean, root = self.stationary()
+        mean, whitening = self.stationary()
         offsets = moments.start_root[:, 1:].T - mean[..., None] * moments.start_root[:, 0]
-        constant = np.log(np.einsum("mii->mi", root)).sum(1) + mean.shape[1] / 2 * LOG_TWO_PI
-        return total - moments.n_starts * constant - (np.linalg.solve(root, offsets) ** 2).sum((1, 2)) / 2
+        constant = np.log(np.einsum("mii->mi", whitening)).sum(1) - mean.shape[1] / 2 * LOG_TWO_PI
+        return total + moments.n_starts * constant - ((whitening @ offsets) ** 2).sum((1, 2)) / 2
 
     def log_densities(self, windows: Array) -> Array:
         """Return the log density (n, m) of the last value of each window."""
@@ -51,31 +50,9 @@ class System(NamedTuple):
         residuals = np.tensordot(with_ones(windows), maps, (1, 1))
         return log_slope - side / 2 * LOG_TWO_PI - np.einsum("nmd,nmd->nm", residuals, residuals) / 2
 
-    def companion(self) -> Array:
-        """Return the matrices (m, order * D, order * D) that move a context on by one step."""
-        m, k, side = self.weights.shape
-        matrices = np.tile(np.eye(k - 1, k=side), (m, 1, 1))
-        matrices[:, k - 1 - side :] = self.weights[:, 1:].mT
-        return matrices
-
     def stationary(self) -> tuple[Array, Array]:
-        """Return the mean (m, order * D) and Cholesky factor of a stationary context, by doubling its series."""
-        power, noise = self.companion(), self.noise_root @ self.noise_root.mT
-        side, size = noise.shape[1], power.shape[1]
-        mean, covariance = np.zeros((len(power), size, 1)), np.zeros_like(power)
-        mean[:, -side:, 0], covariance[:, -side:, -side:] = self.weights[:, 0], noise
-        explodes = np.zeros(len(power), bool)
-        for _ in range(_DOUBLINGS):
-            mean, covariance, power = mean + power @ mean, covariance + power @ covariance @ power.mT, power @ power
-            largest = abs(power).max((1, 2))
-            explodes |= largest > 1e12
-            power[explodes] = 0
-            if largest.max() < 1e-12:
-                break
-        explodes |= largest > 1e-6
-        mean[explodes], covariance[explodes] = 0, np.kron(_WIDE * np.eye(size // side), noise[explodes])
-        np.einsum("mii->mi", covariance)[:] *= 1 + 1e-12
-        return mean[..., 0], np.linalg.cholesky(covariance)
+        """Return the mean (m, order * D) of a stationary context, and the lower triangular map that whitens it."""
+        return stationary_law(self.weights, self.noise_root)
 
     def run(self, contexts: Array, noise: Array) -> Array:
         """Continue contexts (m, order * D) under standard normal noise (m, n_steps, D); return (m, n_steps, D)."""

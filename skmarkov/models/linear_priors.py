@@ -127,7 +127,7 @@ def linear_space(settings: Settings, scaling: Scaling, moments: Moments, noise: 
 def _coefficients(settings: Settings) -> Parameter:
     """Keep the coefficients stationary, unless some are fixed or their prior reaches past 1."""
     shape, (prior, fixed) = (settings.order,), settings.given("coef")
-    is_pinned = fixed is not None and not np.isnan(np.asarray(fixed, dtype=float)).all()
+    is_pinned = fixed is not None and np.any(np.asarray(fixed) == np.asarray(fixed))  # some entry is not NaN
     is_beyond = hasattr(prior, "support") and np.max(np.abs(prior.support())) > 1
     if is_pinned or is_beyond or not settings.order:
         return Real(shape, dims=("lag",))

@@ -9,7 +9,7 @@ from skmarkov._typing import Array
 from skmarkov.models.runs import Runs, blocks
 
 _LONG = 2048  # a stretch of this many steps is summed in place; shorter ones are gathered
-_BLOCK = 1 << 14
+_BLOCK = 1 << 16
 _ROUNDING = 1e-14  # the relative error that a Gram matrix may have
 
 
@@ -39,9 +39,8 @@ class Moments:
         steps = np.zeros((1 + (order + 1) * len(centre),) * 2)
         for start, stop in zip(starts[is_long], stops[is_long], strict=True):
             for first in range(start, stop, _BLOCK):
-                steps += _sliding_gram(
-                    (runs.values[first - order : min(first + _BLOCK, stop)] - centre) / spread, order
-                )
+                values = runs.values[first - order : min(first + _BLOCK, stop)] - centre
+                steps += _sliding_gram(np.multiply(values, 1 / spread, out=values), order)
         for rows in blocks(Runs.rows(starts[~is_long], stops[~is_long]), len(steps)):
             steps += _gram((runs.windows(rows, order + 1) - centre) / spread)
         openings = runs.openings(order) if with_starts and order else np.empty((0, order, len(centre)))

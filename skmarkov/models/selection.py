@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import betaln, gammaln
 
 from skmarkov._sequences import Table
 from skmarkov._typing import Array
@@ -63,6 +63,11 @@ def _log_flat_dirichlet(counts: Array, totals: Array, n_labels: int) -> float:
     return float(gammaln(counts + 1).sum() + (gammaln(n_labels) - gammaln(totals + n_labels)).sum())
 
 
+def _cell(table: Table) -> float:
+    """Return the spacing of the coarsest grid that holds the values."""
+    return float(max(np.gcd.reduce(np.diff(table.labels(0))), 1))
+
+
 def _categorical_evidence(table: Table, settings: Settings) -> float:
     n_labels = len(table.labels(0))
     if n_labels**2 > MAX_ENTRIES or n_labels ** (settings.order + 1) >= 2**62:
@@ -70,7 +75,9 @@ def _categorical_evidence(table: Table, settings: Settings) -> float:
     model = CategoricalChain().prepare(table, settings)
     steps = model.summarise(model.runs(table, Cuts(table.offsets), training=True), settings.order, False).steps
     rows = np.unique(steps.keys // n_labels, return_inverse=True)[1]
-    return _log_flat_dirichlet(steps.counts, np.bincount(rows, steps.counts), n_labels)
+    n_cells = np.ptp(table.labels(0)) / _cell(table) + 1  # the other models can give any of them; we must name ours
+    naming = -np.log(n_cells + 1) - betaln(n_labels + 1, n_cells - n_labels + 1)
+    return _log_flat_dirichlet(steps.counts, np.bincount(rows, steps.counts), n_labels) - naming
 
 
 def _birth_death_evidence(table: Table, settings: Settings) -> float:
@@ -87,7 +94,7 @@ def _birth_death_evidence(table: Table, settings: Settings) -> float:
 
 def _autoregressive_evidence(table: Table, settings: Settings) -> float:
     """Spread each whole number over its cell of the grid, so that a density can be compared with masses."""
-    model, cell = Autoregression().prepare(table, settings), float(np.gcd.reduce(np.diff(table.labels(0))))
+    model, cell = Autoregression().prepare(table, settings), _cell(table)
     moments = model.summarise(model.runs(table, Cuts(table.offsets)), settings.order, False)
     steps = moments.steps.copy()
     steps[-1, -1] += moments.n_steps * (cell / model.scaling_.spread[0]) ** 2 / 12

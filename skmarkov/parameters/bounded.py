@@ -82,11 +82,11 @@ class StationaryCoefficients(Parameter):
         return coef
 
     def unconstrain(self, values: Array) -> Array:
-        partials = values.copy()
-        for k in range(self.size - 1, 0, -1):
-            last = np.clip(partials[:, k, None], -0.9999, 0.9999)
-            partials[:, :k] = (partials[:, :k] + last * partials[:, k - 1 :: -1]) / (1 - last**2)
-        return self.partials.unconstrain(partials)
+        predictors, explodes = step_down(values)
+        if explodes.any():  # pull every root in by the same factor
+            radius = abs(np.linalg.eigvals(companion(values[explodes, None, ::-1]))).max(1, keepdims=True)
+            predictors[explodes] = step_down(values[explodes] / (radius + 1e-3) ** np.arange(1, self.size + 1))[0]
+        return self.partials.unconstrain(np.einsum("mii->mi", predictors))
 
     def log_density(self, points: Array) -> Array:
         return self.partials.log_density(points)
@@ -96,3 +96,29 @@ class StationaryCoefficients(Parameter):
 
     def with_prior(self, prior: Any) -> Parameter:
         return StationaryCoefficients(self.partials.with_prior(prior))
+
+
+def step_down(coef: Array) -> tuple[Array, Array]:
+    """Run Durbin and Levinson's recursion backwards from the coefficients (m, order) of autoregressions.
+
+    Returns the best predictors from 1 to `order` lags as the rows of a triangle (m, order, order), whose diagonal holds
+    the partial autocorrelations; and whether each autoregression is beyond stationarity by more than rounding.
+    """
+    order = coef.shape[1]
+    predictors, explodes = np.zeros((len(coef), order, order)), np.zeros(len(coef), bool)
+    predictors[:, -1] = coef
+    for k in range(order - 1, -1, -1):
+        explodes |= abs(predictors[:, k, k]) > 1 + 1e-6
+        predictors[explodes] = 0
+        predictors[:, k, k] = last = np.clip(predictors[:, k, k], -1 + 1e-15, 1 - 1e-15)
+        rest = predictors[:, k, :k]
+        predictors[:, k - 1, :k] = (rest + last[:, None] * rest[:, ::-1]) / (1 - last[:, None] ** 2)
+    return predictors, explodes
+
+
+def companion(slopes: Array) -> Array:
+    """Return the matrices that move a context on by one step, from slopes (m, D, order * D) on it, oldest first."""
+    m, side, size = slopes.shape
+    matrices = np.tile(np.eye(size, k=side), (m, 1, 1))
+    matrices[:, size - side :] = slopes
+    return matrices

@@ -1,0 +1,249 @@
+"""The certificates of TemperedVBMarkov against the exact risk."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+from tempered_oracles import (
+    FAMILIES,
+    KNOWN_NOISE,
+    ar1_renyi,
+    autoregression,
+    chain,
+    finite_renyi,
+    invariant,
+    on_pairs,
+    second_order,
+    walk,
+    walk_matrix,
+)
+
+from skmarkov import TemperedVBMarkov
+from skmarkov.models import BirthDeath, CategoricalChain, Kernel
+
+LEVELS = stats.norm.cdf(special.roots_hermitenorm(10)[0]), special.roots_hermitenorm(10)[1] / np.sqrt(2 * np.pi)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def nats(fitted):
+    return fitted.risk_bound_ * fitted.certificate_.n_steps
+
+
+def quantiles(marginal):
+    return marginal.loc + marginal.scale * stats.beta.ppf(LEVELS[0], marginal.a, marginal.b)
+
+
+def walk_run(rng, n_steps, **settings):
+    fitted = TemperedVBMarkov(model=BirthDeath(0, 6), **settings).fit(walk(rng, n_steps))
+    risks = finite_renyi(walk_matrix(quantiles(fitted.posterior_["birth"])), walk_matrix(0.35), 3, n_steps)
+    return fitted, LEVELS[1] @ risks
+
+
+def ar1_run(rng, n_steps, **settings):
+    fitted = TemperedVBMarkov(fixed=KNOWN_NOISE, **settings).fit(autoregression(rng, n_steps, [0.5], 1.0))
+    return fitted, LEVELS[1] @ ar1_renyi(quantiles(fitted.posterior_["coef"]), 0.5, 1.0, n_steps)
+
+
+def categorical_run(rng, n_steps, **settings):
+    truth = np.array([[0.8, 0.15, 0.05], [0.3, 0.4, 0.3], [0.1, 0.2, 0.7]])
+    fitted = TemperedVBMarkov(model=CategoricalChain([0, 1, 2]), **settings).fit(chain(rng, n_steps + 1, truth))
+    return fitted, finite_renyi(fitted.posterior_.sample(50, rng)["transition"], truth, 0, n_steps).mean()
+
+
+def holds(bounds, risks, confidence=0.95):
+    """Tell whether the failures are few enough for the confidence."""
+    return np.sum(np.less(bounds, risks)) <= stats.binom.ppf(0.99, len(risks), 1 - confidence)
+
+
+@pytest.mark.parametrize("n_steps", [20, 500])
+@pytest.mark.parametrize(("run", "most"), [(walk_run, 4), (ar1_run, 4), (categorical_run, 12)])
+def test_the_bound_holds_and_is_tight_while_a_broken_one_fails(rng, run, most, n_steps):
+    fits, risks = zip(*(run(rng, n_steps) for _ in range(80)), strict=True)
+    bounds = np.array([nats(fitted) for fitted in fits])
+    assert holds(bounds, risks)
+    assert np.median(bounds) < most * np.quantile(risks, 0.95)
+    assert not holds(bounds / 2 / most, risks)
+
+
+def test_a_bound_that_drops_its_penalties_fails(rng):
+    fits, risks = zip(*(categorical_run(rng, 20, alpha=1) for _ in range(60)), strict=True)
+    assert holds([nats(fitted) for fitted in fits], risks)
+    assert not holds([fitted.certificate_.terms["KL"] / 2 for fitted in fits], risks)
+
+
+@pytest.mark.parametrize("run", [walk_run, ar1_run, categorical_run])
+def test_the_bound_shrinks_as_log_n_over_n(rng, run):
+    short, long = (run(rng, n_steps)[0].risk_bound_ for n_steps in (100, 10_000))
+    assert 1 / 110 < long / short < 3 / 100
+
+
+@pytest.mark.parametrize(("alpha", "order"), [(0.5, 0.5), (1, 0.5), (0.2, 0.8)])
+def test_pac_bayes_is_its_formula(rng, alpha, order):
+    X = rng.integers(2, size=100)
+    counts = np.bincount(2 * X[:-1] + X[1:]).reshape(2, 2)
+    rows = [stats.beta(*(1 + alpha * row)) for row in counts]
+    expected = sum(law.expect(lambda p, n=n: n @ np.log([p, 1 - p])) for law, n in zip(rows, counts, strict=True))
+    best = (counts * np.log(counts / counts.sum(1, keepdims=True))).sum()
+    total = order * (best - expected) - sum(law.entropy() for law in rows) + np.log(10)
+    fitted = TemperedVBMarkov(alpha, model="categorical", risk_order=order, confidence=0.9).fit(X)
+    assert_allclose(fitted.risk_bound_, total / (1 - order) / 99)
+    assert_allclose(fitted.certificate_.forecast_error, np.sqrt(fitted.risk_bound_ / 2 / order))
+    assert float(fitted.certificate_) == fitted.risk_bound_
+
+
+def test_the_confidence_set_is_where_the_likelihood_beats_the_evidence(rng):
+    path = walk(rng, 2000, upper=None, lower=None)
+    ups, downs = (np.diff(path) > 0).sum(), (np.diff(path) < 0).sum()
+
+    def excess(birth):
+        return ups * np.log(birth) + downs * np.log1p(-birth) - special.betaln(ups + 1, downs + 1) + np.log(20)
+
+    terms = TemperedVBMarkov(model=BirthDeath(None, None)).fit(path).certificate_.terms
+    low, high = optimize.brentq(excess, 0.01, ups / 2000), optimize.brentq(excess, ups / 2000, 0.99)
+    assert low - 5e-4 < terms["least birth"] <= low
+    assert high <= terms["greatest birth"] < high + 5e-4
+
+
+@pytest.mark.parametrize("initial", ["given", "stationary"])
+@pytest.mark.parametrize("order", [0.1, 0.5, 0.9])
+def test_the_bound_covers_the_exact_risk_of_every_member_of_the_set(rng, initial, order):
+    settings = {"initial": initial, "risk_order": order}
+    for n_steps, upper, birth in (5, 2, 0.5), (40, 3, 0.5), (40, 6, 0.8), (300, 6, 0.45), (30, None, 0.3):
+        model = BirthDeath(0, upper, recurrent=upper is None)
+        fitted = TemperedVBMarkov(model=model, **settings).fit(walk(rng, n_steps, birth, 0, upper, start=2))
+        ends, size = list(fitted.certificate_.terms.values())[:2], (upper or 39) + 1
+        ours, theirs = quantiles(fitted.posterior_["birth"]), np.linspace(*np.clip(ends, 0.05, 0.95), 7)[:, None]
+        start = 2 if initial == "given" else None
+        with np.errstate(invalid="ignore"):  # the far states' stationary law is lost to rounding in the oracle
+            risks = np.nan_to_num(
+                finite_renyi(walk_matrix(ours, size), walk_matrix(theirs, size), start, n_steps, order)
+            )
+        assert 0 < (risks @ LEVELS[1]).max() <= nats(fitted)
+    for n_steps, coef, x0 in (5, 0.5, 3.0), (40, 0.95, 0.0), (300, -0.7, 1.0):
+        fitted = TemperedVBMarkov(fixed=KNOWN_NOISE, **settings).fit(autoregression(rng, n_steps, [coef], x0))
+        theirs = np.linspace(*list(fitted.certificate_.terms.values())[:2], 7)[:, None]
+        start = x0 if initial == "given" else None
+        risks = ar1_renyi(quantiles(fitted.posterior_["coef"]), theirs, start, n_steps, order)
+        assert (risks @ LEVELS[1]).max() <= nats(fitted)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_bound_holds_for_the_one_step_forecasts_of_a_full_autoregression(rng, family):
+    bounds, risks = [], []
+    for _ in range(12):
+        x = 1e3 + 7 * autoregression(rng, 30)
+        fitted = TemperedVBMarkov(family=family, random_state=0).fit(x)
+        draws = fitted.posterior_.sample(300, rng)
+        error = draws["intercept"] + draws["coef"][:, 0] * x[:-1] - 400 - 0.6 * x[:-1]
+        both = draws["scale"] ** 2 + 49
+        risks.append((error**2 / both / 2 + np.log(both / 14 / draws["scale"])).mean())
+        bounds.append(fitted.risk_bound_)
+    assert np.all(np.less(risks, bounds))
+    assert fitted.certificate_.terms["price"] > 15
+
+
+def test_only_priors_that_saw_the_data_are_paid_for(rng):
+    priors = {"intercept": stats.norm(), "scale": stats.expon()}
+    assert TemperedVBMarkov(prior=priors).fit(autoregression(rng, 30)).certificate_.terms["price"] == 0
+    path = walk(rng, 3000)
+    assert TemperedVBMarkov(model=BirthDeath(0, 6)).fit(path).certificate_.terms["price"] == 0
+    ends = 2 * np.log(2) + 2 * np.log(2 * 4 * 5)
+    assert_allclose(TemperedVBMarkov(model="birth_death").fit(path).certificate_.terms["price"], ends)
+    assert_allclose(TemperedVBMarkov().fit(path).certificate_.terms["price"], ends + np.log(3))
+
+
+def test_a_search_over_the_order_needs_its_reference(rng):
+    rows, naive, widened, risks = second_order(0.05), [], [], []
+    for _ in range(40):
+        X = chain(rng, 8000, rows)
+        fitted = TemperedVBMarkov(reference=2).fit(X)
+        draws = fitted.posterior_.sample(20, rng)["transition"][:, None].repeat(2, axis=1)
+        risks.append(finite_renyi(on_pairs(draws), on_pairs(rows), 0, 7998).mean())
+        widened.append(nats(fitted))
+        naive.append(nats(TemperedVBMarkov().fit(X)))
+    assert holds(widened, risks)
+    assert "order at most 2" in str(fitted.certificate_)
+    assert np.mean(widened) > np.mean(naive) + 30
+
+
+def test_a_wrong_model_needs_its_reference(rng):
+    rows = second_order(0.2)
+    X = chain(rng, 5000, rows)
+    naive, widened = TemperedVBMarkov().fit(X), TemperedVBMarkov(reference=2).fit(X)
+    draws = naive.posterior_.sample(50, rng)["transition"][:, None].repeat(2, axis=1)
+    risk = finite_renyi(on_pairs(draws), on_pairs(rows), 0, 4998).mean()
+    assert nats(naive) < risk < nats(widened) < 3 * risk
+    assert_allclose(widened.transition_matrix_, naive.transition_matrix_)
+
+
+def test_auto_allows_for_the_rival_that_it_did_not_choose(rng):
+    tilt = 0.06 * np.array([0, 1, -1, 1, -1, 1, 0])[:, None]
+    truth = walk_matrix(0.5) + tilt * (np.eye(7, k=1) - np.eye(7, k=-1))
+    naive, auto, risks = [], [], []
+    for _ in range(15):
+        X = chain(rng, 6001, truth)
+        fitted = TemperedVBMarkov().fit(X)
+        assert repr(fitted.model_) == "BirthDeath(lower=0, upper=6)"
+        risks.append(LEVELS[1] @ finite_renyi(walk_matrix(quantiles(fitted.posterior_["birth"])), truth, 0, 6000))
+        auto.append(nats(fitted))
+        naive.append(nats(TemperedVBMarkov(model=BirthDeath(0, 6)).fit(X)))
+    assert holds(auto, risks)
+    assert not holds(naive, risks)
+    assert "categorical" in str(fitted.certificate_)
+
+
+def test_an_end_that_was_missed_is_allowed_for(rng):
+    bounds, risks = [], []
+    for _ in range(30):
+        fitted = TemperedVBMarkov(model=BirthDeath(0, "auto")).fit(walk(rng, 60, 0.45, upper=4))
+        ours = walk_matrix(quantiles(fitted.posterior_["birth"]), 1 + (fitted.model_.upper or 9))[:, :5, :5]
+        truth = walk_matrix(0.45, 5)
+        risks.append(LEVELS[1] @ finite_renyi(ours, truth, 3, 60))
+        bounds.append(nats(fitted))
+    assert holds(bounds, risks)
+
+
+@pytest.mark.filterwarnings("ignore:The posterior sits")
+def test_data_outside_the_stationary_range_do_not_get_a_false_bound(rng):
+    x = autoregression(rng, 100, [1.08], 1.0)
+    fitted = TemperedVBMarkov(fixed=KNOWN_NOISE).fit(x)
+    assert fitted.risk_bound_ > ((fitted.posterior_["coef"].mean() - 1.08) ** 2 * x[:-1] ** 2).mean() / 4
+
+
+def test_an_unbounded_kernel_has_no_bound():
+    kernel = Kernel(lambda x_next, x, scale: stats.norm.logpdf(x_next, x, scale), {"scale": stats.lognorm(0.5)})
+    assert TemperedVBMarkov(model=kernel).fit(np.full((5, 1), 0.5)).risk_bound_ == np.inf
+
+
+def test_the_bound_holds_at_every_stop_of_a_stream(rng):
+    failures = 0
+    for _ in range(15):
+        path, streamed, excess = walk(rng, 199), TemperedVBMarkov(model=BirthDeath(0, 6)), []
+        for stop in range(20, 201, 20):
+            birth = quantiles(streamed.partial_fit(path[stop - 20 : stop]).posterior_["birth"])
+            coin = -2 * np.log(np.sqrt(0.35 * birth) + np.sqrt(0.65 * (1 - birth))) @ LEVELS[1]
+            excess.append(coin * np.mean(path[: stop - 1] % 6 != 0) - streamed.risk_bound_)
+        failures += max(excess) > 0
+    assert failures <= 2
+
+
+def test_the_loss_bound_holds_and_is_within_a_tenth_at_the_wrong_order(rng):
+    rows = second_order(0.2)
+    for n_rows, most in (200, 1.7), (20_000, 1.1):
+        bounds, observed, risks = [], [], []
+        for _ in range(30 if n_rows == 200 else 3):
+            X = chain(rng, n_rows, rows)
+            fitted = TemperedVBMarkov().fit(X)
+            certificate, logs = fitted.loss_bound(X), np.log(fitted.posterior_.sample(500, rng)["transition"]).mean(0)
+            risks.append(-(rows[X[:-2], X[1:-1]] * logs[X[1:-1]]).sum(1).mean())
+            bounds.append(float(certificate))
+            observed.append(certificate.terms["observed loss"])
+        assert holds(bounds, risks)
+        assert np.all(np.less(bounds, most * np.array(risks)))
+        assert n_rows > 200 or not holds(observed, risks)
+    pairs = invariant(on_pairs(rows)).reshape(2, 2)
+    assert_allclose(risks, -(pairs * np.log(pairs / pairs.sum(1, keepdims=True))).sum(), rtol=0.02)
