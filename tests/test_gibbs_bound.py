@@ -36,10 +36,10 @@ def test_the_bound_holds_and_its_slack_alone_makes_it_so():
     assert np.mean([certificate.terms["observed loss"] < risk for certificate, risk in runs]) > 0.3
 
 
-def test_the_gap_shrinks_at_least_as_the_root_of_n():
+def test_the_gap_shrinks_as_the_root_of_n():
     runs = [golden_mean_run(n, 0) for n in (50, 500, 5000)]
     slacks = [certificate.terms["slack"] for certificate, _ in runs]
-    assert slacks[2] < slacks[1] / np.sqrt(10) < slacks[0] / 10
+    assert slacks[2] < slacks[1] / 2.8 < slacks[0] / 2.8**2  # the root of 10, less the growth of log n
     assert 0 < float(runs[2][0]) - runs[2][1] < 0.03
 
 

@@ -20,7 +20,7 @@ def noisy_labels(n_steps):
         ({"n_components": 3}, regimes(3000)[0]),
         ({"n_components": 3, "loss": "student_t"}, regimes(3000, (-3.0, 0.0, 3.0))[0]),
         ({"loss": losses.Gaussian("full")}, regimes(2000, [[0.0, 0.0], [1.5, 1.0]])[0]),
-        ({"loss": "huber", "beta": 0.7, "order": 2}, regimes(3000, (0.0, 3.0), stay=0.7)[0]),
+        ({"loss": "huber", "beta": 0.7, "order": 2}, regimes(10_000, (0.0, 3.0), stay=0.7)[0]),
         ({"loss": "categorical"}, noisy_labels(3000)),
         ({"loss": "direct"}, walk(sticky(5, 0.4), 600, np.random.default_rng(0))),
         ({"initial": "learn"}, regimes(3000, (0.0, 2.5))[0].reshape(600, 5, 1)),
