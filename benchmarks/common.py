@@ -27,10 +27,12 @@ def regimes(n_steps, n_states=3, seed=0):
 
 
 def timed(call, budget=1.0):
-    """Return the least seconds of a call, over about `budget` seconds after one that compiles; and its result."""
-    call()
+    """Return the least seconds of a call, and its result, over about `budget` seconds.
+
+    The first call may compile, so there is a second, unless the first takes half a minute.
+    """
     times = []
-    while sum(times) < budget and len(times) < 200:
+    while (sum(times[1:]) < budget and len(times) < 200) and sum(times) < 30:
         began = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - began)

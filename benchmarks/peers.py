@@ -65,7 +65,7 @@ def fit():
         ours, model = timed(partial(Hidden(n_components=n_states, sequence_column=column).fit, data))
         peers = {}
         for name in ["log", "scaling"] if n_states < 10 and n_sequences == 1 else ["scaling"]:
-            peers[f"hmmlearn {name}"], peer = timed(partial(expectation_maximisation, x, lengths, n_states, name), 1e-9)
+            peers[f"hmmlearn {name}"], peer = timed(partial(expectation_maximisation, x, lengths, n_states, name))
             assert model.score(data) > peer.score(x, lengths) / n_steps - 2 * n_states**2 / n_steps
         report(f"fit, {n_states} states, {n_steps:,} steps in {n_sequences:,}", ours, **peers)
 
@@ -131,7 +131,7 @@ def known():
 
 
 def variational_peer(x, start):
-    """hmmlearn's variational fit from k-means clusters, whose cost is not counted."""
+    """hmmlearn's variational fit from a good start: k-means from the true centres, whose cost is not counted."""
     counts, size = np.bincount(start.labels_), x.shape[1]
     model = VariationalGaussianHMM(
         len(counts), "full", init_params="st", implementation="scaling", tol=0.01, random_state=0
@@ -150,9 +150,10 @@ def large():
     for name, distance in ("apart", 1.0), ("overlapping", 0.4):
         rng = np.random.default_rng(0)
         z, roots = hidden_states(10**5, 10, rng), np.eye(13) + 0.1 * rng.normal(size=(10, 13, 13))
-        x = distance * rng.normal(size=(10, 13))[z] + np.einsum("tij,tj->ti", roots[z], rng.normal(size=(len(z), 13)))
+        centres = distance * rng.normal(size=(10, 13))
+        x = centres[z] + np.einsum("tij,tj->ti", roots[z], rng.normal(size=(len(z), 13)))
         ours, model = timed(partial(Hidden(losses.Gaussian("full"), n_components=10).fit, x))
-        theirs, peer = timed(partial(variational_peer, x, KMeans(10, n_init=3, random_state=0).fit(x)), 1e-9)
+        theirs, peer = timed(partial(variational_peer, x, KMeans(10, init=centres).fit(x)))
         assert_allclose(model.posterior_["location"].mean()[:, 0], np.sort(peer.means_[:, 0]), atol=0.01)
         report(f"vb fit, 10 states {name} (peer: {peer.monitor_.iter} iterations)", ours, hmmlearn=theirs)
 
