@@ -52,8 +52,9 @@ class TemperedVBMarkov(SequenceEstimator):
         The power of the likelihood. 1 is ordinary Bayes, and less widens the posterior. "calibrate" picks the
         largest value at which intervals still cover if the model is wrong.
     family : {"beta", "gaussian", "meanfield", "exact"}, default="beta"
-        "beta" gives each parameter its natural factor: Beta, Dirichlet, Gamma or Gaussian. "gaussian" (with a full
-        covariance) and "meanfield" work on unconstrained coordinates. "exact" is the tempered posterior itself.
+        "beta" gives each parameter its natural factor: Beta, Dirichlet, Gamma or Gaussian, sheared if parameters are
+        correlated. "gaussian" (with a full covariance) and "meanfield" work on unconstrained coordinates. "exact" is
+        the tempered posterior itself.
     model : {"auto", "birth_death", "categorical", "autoregressive"} or ChainModel, default="auto"
         See :mod:`skmarkov.models`. "auto" takes labels as a categorical chain and fractions or several columns as an
         autoregression. For one column of whole numbers it compares marginal likelihoods.
@@ -242,7 +243,7 @@ class TemperedVBMarkov(SequenceEstimator):
         return None if _holds_several(X) else np.zeros(1, object)
 
     def _infer(self) -> None:
-        fit = FAMILIES[self.family](Target(self.model_, self.alpha_), np.random.default_rng(self.random_state))
+        fit = FAMILIES[self.family](Target(self.model_, self.alpha_), self._rng())
         self.posterior_, self.n_iter_, self.converged_ = fit.posterior, fit.n_iter, bool(fit.converged)
         averages = self.posterior_.averages(self.record_.likelihood)
         self.elbo_ = averages.elbo(self.alpha_)
@@ -273,6 +274,9 @@ class TemperedVBMarkov(SequenceEstimator):
     def _fitted_model(self) -> Any:
         check_is_fitted(self)
         return self.model_
+
+    def _rng(self, random_state: Seed = None) -> np.random.Generator:
+        return np.random.default_rng(self.random_state if random_state is None else random_state)
 
     def _runs(self, table: Table) -> Runs:
         return self.model_.runs(table, Cuts(table.offsets))
@@ -306,13 +310,15 @@ class TemperedVBMarkov(SequenceEstimator):
         table = self._read(X)
         return table.restore(self._fitted_model().predict_proba(self.posterior_, self._runs(table)))
 
-    def forecast(self, X: Any, horizon: int = 1) -> Any:
+    def forecast(self, X: Any, horizon: int = 1, random_state: Seed = None) -> Any:
         """Return the predictive distribution of the steps after `X`, with the uncertainty of the parameters.
 
         Parameters
         ----------
         X : array-like of shape (n_steps, n_columns), or a list of them
         horizon : int, default=1
+        random_state : int, Generator or RandomState, optional
+            By default, the estimator's.
 
         Returns
         -------
@@ -320,16 +326,16 @@ class TemperedVBMarkov(SequenceEstimator):
             It has ``mean``, or ``proba`` for a model with states, and ``interval(confidence)``.
         """
         runs, horizon = self._runs(self._read(X)), check_count(horizon, "horizon", MAX_HORIZON)
-        rng = np.random.default_rng(self.random_state)
+        rng = self._rng(random_state)
         forecasts = [self._forecast(runs, sequence, horizon, rng) for sequence in range(len(runs.offsets) - 1)]
         return forecasts if self.sequence_column is not None or _holds_several(X) else forecasts[0]
 
     def _forecast(self, runs: Runs, sequence: int, horizon: int, rng: np.random.Generator) -> Forecast | LabelForecast:
         history, gap = runs.history(sequence, self.model_.settings_.order)
-        futures, other = self.model_.futures(self.posterior_, history, gap + horizon, rng)
-        if not self.model_.has_states:
-            return Forecast(futures[:, gap:], None if other is None else other[gap:])
-        return LabelForecast(futures[:, gap:], other)
+        draws, mean, labels = self.model_.futures(self.posterior_, history, gap + horizon, rng)
+        if labels is None:
+            return Forecast(draws[:, gap:], mean[gap:])
+        return LabelForecast(draws[:, gap:], labels, mean[gap:])
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Simulate one sequence under one draw from the posterior.
@@ -346,7 +352,7 @@ class TemperedVBMarkov(SequenceEstimator):
         ndarray of shape (n_samples, n_columns)
         """
         model, n_steps = self._fitted_model(), check_count(n_samples, "n_samples")
-        rng = np.random.default_rng(self.random_state if random_state is None else random_state)
+        rng = self._rng(random_state)
         return model.simulate(self.posterior_, self.posterior_.sample(1, rng), n_steps, rng)
 
     def _score_steps(self, table: Table) -> Array:

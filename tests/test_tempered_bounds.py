@@ -157,17 +157,20 @@ def test_only_priors_that_saw_the_data_are_paid_for(rng):
 
 
 def test_a_search_over_the_order_needs_its_reference(rng):
-    rows, naive, widened, risks = second_order(0.05), [], [], []
-    for _ in range(40):
-        X = chain(rng, 8000, rows)
-        fitted = TemperedVBMarkov(reference=2).fit(X)
-        draws = fitted.posterior_.sample(20, rng)["transition"][:, None].repeat(2, axis=1)
-        risks.append(finite_renyi(on_pairs(draws), on_pairs(rows), 0, 7998).mean())
-        widened.append(nats(fitted))
-        naive.append(nats(TemperedVBMarkov().fit(X)))
+    first = np.tile([0.6, 0.4], 16) + 0.075 * np.repeat([1, -1], 16)  # the fifth lag matters, but hardly enough to win
+    rows, shift = np.c_[first, 1 - first], np.tile(np.eye(16).repeat(2, axis=1), (2, 1))
+    naive, widened, risks = [], [], []
+    for _ in range(12):
+        X = chain(rng, 6005, rows.reshape((2,) * 6))
+        best = max((TemperedVBMarkov(order=k, reference=5).fit(X) for k in (1, 5)), key=lambda fitted: fitted.elbo_)
+        draws = best.posterior_.sample(10, rng)["transition"]
+        fitted = np.tile(draws, (1, 32 // draws.shape[1], 16)) * shift
+        risks.append(finite_renyi(fitted, np.tile(rows, 16) * shift, 0, 6000).mean())
+        widened.append(nats(best))
+        naive.append(nats(TemperedVBMarkov(order=best.order).fit(X)))
     assert holds(widened, risks)
-    assert "order at most 2" in str(fitted.certificate_)
-    assert np.mean(widened) > np.mean(naive) + 30
+    assert not holds(naive, risks)
+    assert "order at most 5" in str(best.certificate_)
 
 
 def test_a_wrong_model_needs_its_reference(rng):

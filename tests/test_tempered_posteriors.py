@@ -363,3 +363,20 @@ def test_calibration_leaves_a_right_model_alone(rng):
         lambda: walk(rng, 3000),
     ):
         assert np.median([TemperedVBMarkov("calibrate").fit(simulate()).alpha_ for _ in range(9)]) > 0.9
+
+
+def test_the_default_family_keeps_the_width_of_correlated_parameters():
+    counts = Kernel(
+        lambda x_next, x, base, echo: stats.poisson.logpmf(x_next, base + echo * x),
+        {"base": stats.expon(scale=10), "echo": stats.uniform(0, 1)},
+    )
+    x = datasets.load_earthquakes().data
+    grid = dict(zip(("base", "echo"), np.meshgrid(np.linspace(0.1, 18, 90), np.linspace(0.1, 0.99, 90)), strict=True))
+    logs = counts.log_density(x[1:, None], x[:-1, None], **grid).sum(0) / 2 - grid["base"] / 10
+    fitted, weights = TemperedVBMarkov(model=counts).fit(x), special.softmax(logs).ravel()
+    for name, values in grid.items():
+        assert_allclose(fitted.posterior_[name].std() ** 2, np.cov(values.ravel(), aweights=weights), rtol=0.2)
+    x = datasets.load_sunspots().data[:, 0]
+    design = np.c_[np.lib.stride_tricks.sliding_window_view(x[:-1], 9)[:, ::-1], np.ones(300)]
+    errors = np.sqrt(np.linalg.lstsq(design, x[9:])[1] / 290 * np.diag(np.linalg.inv(design.T @ design)))
+    assert_allclose(TemperedVBMarkov(1, order=9).fit(x[:, None]).posterior_["coef"].std(), errors[:9], rtol=0.1)

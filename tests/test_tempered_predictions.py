@@ -114,7 +114,7 @@ def test_forecasts_pass_through_contexts_that_were_never_seen(rng):
         first = fitted.predict_proba(history)[-1]
         second = sum(p * fitted.predict_proba([*history, x])[-1] for x, p in enumerate(first))
         proba = fitted.forecast(history, 2).proba
-        assert_allclose(proba[0], first, atol=0.02)
+        assert_allclose(proba[0], first, atol=1e-12)
         assert len(history) < 3 or np.allclose(proba[1], second, atol=0.03)
     text = "".join(map(str, fitted.sample(3000, 0)[:, 0]))
     assert "22" not in text and "010" not in text and "212" in text
@@ -128,6 +128,12 @@ def test_forecast_of_a_known_autoregression():
     assert_allclose(np.squeeze(forecast.interval(0.8)), [low, high], atol=0.3)
     several = known.forecast([np.array([[10.0], [np.nan]]), np.array([[10.0]])], 1)
     assert_allclose([each.mean[0, 0] for each in several], 5 + 5 * powers[[1, 0]])
+
+
+def test_the_first_forecast_is_the_prediction(rng):
+    for X in rng.normal(size=(50, 2)), autoregression(rng, 50):
+        fitted = TemperedVBMarkov(order=2).fit(X)
+        assert_allclose(fitted.forecast(X, 3).mean[0], fitted.predict(X)[-1])
 
 
 def test_forecast_intervals_cover(rng):

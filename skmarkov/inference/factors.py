@@ -2,15 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from skmarkov._typing import Array
-from skmarkov.parameters import Distributed, Parameter, ParameterSpace, Positive, Simplex
-from skmarkov.parameters.bounded import Interval, StationaryCoefficients
 
 MAX_CORRELATED = 30  # past this many coordinates, a Gaussian factor keeps the correlations that it started with
 _SHARPEST = 1e20  # past this shape, the spread of a Gamma is lost to rounding
@@ -25,6 +22,11 @@ class Factor(ABC):
     def n_normals(self) -> int:
         """How many standard normal numbers make one draw."""
         return len(self.where)
+
+    @property
+    def blocks(self) -> Array:
+        """A number for each coordinate; those with different numbers are independent."""
+        return np.arange(len(self.where))
 
     @abstractmethod
     def transport(self, normals: Array) -> Array:
@@ -56,6 +58,10 @@ class Gaussian(Factor):
         root = _root_of_inverse(np.diag(np.diag(block)) if independent else block)
         pairs = (each, each) if independent or len(where) > MAX_CORRELATED else np.triu_indices(len(where))
         return cls(where, mode[where], root, *pairs)
+
+    @property
+    def blocks(self) -> Array:
+        return np.zeros(len(self.where), np.intp)
 
     def transport(self, normals: Array) -> Array:
         return self.mean + normals @ self.root.T
@@ -109,6 +115,10 @@ class Dirichlet(Factor):
     @property
     def n_normals(self) -> int:
         return len(self.groups)
+
+    @property
+    def blocks(self) -> Array:
+        return self.groups[self.is_charted]
 
     @property
     def _firsts(self) -> Array:
@@ -184,57 +194,3 @@ def _log_gamma_quantile(shape: Array, normals: Array) -> Array:
     logs, is_tiny = np.log(np.maximum(quantiles, 1e-300)), quantiles < 1e-100
     logs[is_tiny] = (special.log_ndtr(normals[is_tiny]) + special.gammaln(shapes[is_tiny] + 1)) / shapes[is_tiny]
     return logs
-
-
-@singledispatch
-def natural_factor(parameter: Parameter, where: Array, mode: Array, precision: Array) -> Factor | None:
-    """Return the factor that suits a parameter's support, near a mode; None leaves it to a shared Gaussian."""
-    return None
-
-
-@natural_factor.register
-def _(parameter: Interval, where: Array, mode: Array, precision: Array) -> Factor | None:
-    return Dirichlet.near(where, mode, precision)
-
-
-@natural_factor.register
-def _(parameter: StationaryCoefficients, where: Array, mode: Array, precision: Array) -> Factor | None:
-    return natural_factor(parameter.partials, where, mode, precision)
-
-
-@natural_factor.register
-def _(parameter: Simplex, where: Array, mode: Array, precision: Array) -> Factor | None:
-    sizes = parameter.charted.sum(1)
-    return Dirichlet.near(where, mode, precision, sizes[sizes > 0])
-
-
-@natural_factor.register
-def _(parameter: Positive, where: Array, mode: Array, precision: Array) -> Factor | None:
-    return Gamma.near(where, mode, precision, -2 * parameter.log_width)  # conjugate for the square of a scale
-
-
-@natural_factor.register
-def _(parameter: Distributed, where: Array, mode: Array, precision: Array) -> Factor | None:
-    n_ends = sum(np.isfinite(end).all() for end in (parameter.low, parameter.high))
-    return (Gamma, Dirichlet)[n_ends - 1].near(where, mode, precision) if n_ends else None
-
-
-def natural_factors(space: ParameterSpace, mode: Array, precision: Array) -> list[Factor]:
-    """Give each parameter its natural factor; the unbounded coordinates share one Gaussian."""
-    each = np.arange(space.size)
-    found = (
-        natural_factor(space[name], each[at], mode, precision) for name, at in space.slices.items() if len(each[at])
-    )
-    factors = [factor for factor in found if factor is not None]
-    rest = np.setdiff1d(each, np.concatenate([each[:0], *(factor.where for factor in factors)]))
-    return [*factors, Gaussian.near(rest, mode, precision)] if len(rest) else factors
-
-
-def joint_gaussian(space: ParameterSpace, mode: Array, precision: Array) -> list[Factor]:
-    """Give all the coordinates one Gaussian with a full covariance."""
-    return [Gaussian.near(np.arange(space.size), mode, precision)]
-
-
-def independent_gaussians(space: ParameterSpace, mode: Array, precision: Array) -> list[Factor]:
-    """Give each coordinate its own Gaussian."""
-    return [Gaussian.near(np.arange(space.size), mode, precision, independent=True)]

@@ -9,12 +9,13 @@ import numpy as np
 from scipy.special import softmax
 
 from skmarkov._typing import Array
-from skmarkov.inference.factors import MAX_CORRELATED, Factor, independent_gaussians, joint_gaussian, natural_factors
+from skmarkov.inference.factors import MAX_CORRELATED
 from skmarkov.inference.modes import Mode, find_modes
 from skmarkov.inference.posteriors import ConjugatePosterior, SampledPosterior, TemperedPosterior, VariationalPosterior
+from skmarkov.inference.products import Product, independent_gaussians, joint_gaussian, natural_product
 from skmarkov.inference.proposal import log_sum_exp
 from skmarkov.inference.sampler import effective_size, sample_posterior
-from skmarkov.inference.variational import Product, even_normals, maximise_elbo
+from skmarkov.inference.variational import even_normals, maximise_elbo
 from skmarkov.models.base import ChainModel
 from skmarkov.parameters import ParameterSpace
 
@@ -88,14 +89,14 @@ Family = Callable[[Target, np.random.Generator], Fit]
 
 
 def _variational(
-    factors: Callable[[ParameterSpace, Array, Array], list[Factor]], target: Target, rng: np.random.Generator
+    match: Callable[[ParameterSpace, Array, Array], Product], target: Target, rng: np.random.Generator
 ) -> Fit:
     space, optima = target.model.space_, []
     if not space.size:
         return _enumerate(target)
     for mode in target.modes(rough=True):
         inverse = np.linalg.inv(mode.root)
-        start = Product(tuple(factors(space, mode.point, inverse.T @ inverse)))
+        start = match(space, mode.point, inverse.T @ inverse)
         optima.append(maximise_elbo(target, start, target.model.is_smooth))
     best = max(optima, key=lambda optimum: optimum.elbo)
     if best.elbo == -np.inf:
@@ -109,7 +110,7 @@ def _variational(
 def _natural(target: Target, rng: np.random.Generator) -> Fit:
     if (law := target.model.conjugate(target.alpha)) is not None:
         return Fit(ConjugatePosterior(target.model, target.alpha, law))
-    return _variational(natural_factors, target, rng)
+    return _variational(natural_product, target, rng)
 
 
 def _exact(target: Target, rng: np.random.Generator) -> Fit:

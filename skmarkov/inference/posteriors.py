@@ -8,8 +8,9 @@ import numpy as np
 
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.inference.factors import Dirichlet
+from skmarkov.inference.products import Product
 from skmarkov.inference.sampler import resample
-from skmarkov.inference.variational import Product, even_normals, normal_rule
+from skmarkov.inference.variational import even_normals, normal_rule
 from skmarkov.models.base import ChainModel, Likelihood
 from skmarkov.models.conjugate import ConjugateLaw, ScaledBeta
 from skmarkov.models.graph import MAX_ENTRIES

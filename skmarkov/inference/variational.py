@@ -5,9 +5,7 @@ coefficients in the least-squares regression of log p - log q on T under q. So t
 target p, and if p is in the family then one step reaches it.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +13,8 @@ from scipy import special
 from scipy.stats import qmc
 
 from skmarkov._typing import Array
-from skmarkov.inference.factors import Factor
 from skmarkov.inference.modes import LogDensity
+from skmarkov.inference.products import Product
 
 MAX_ITER = 100
 _TOLERANCE = 1e-4  # in nats of the ELBO
@@ -49,35 +47,6 @@ def _hermite(size: int) -> tuple[Array, Array]:
     return nodes[index][weights > 1e-13], weights[weights > 1e-13] / weights[weights > 1e-13].sum()
 
 
-@dataclass(frozen=True, eq=False)
-class Product:
-    """Independent factors that together cover all the coordinates."""
-
-    factors: tuple[Factor, ...]
-
-    @property
-    def n_normals(self) -> int:
-        return sum(factor.n_normals for factor in self.factors)
-
-    def transport(self, normals: Array) -> Array:
-        """Turn standard normal numbers (m, n_normals) into points (m, d)."""
-        points = np.empty((len(normals), sum(len(factor.where) for factor in self.factors)))
-        edges = pairwise(accumulate((factor.n_normals for factor in self.factors), initial=0))
-        for factor, (start, stop) in zip(self.factors, edges, strict=True):
-            points[:, factor.where] = factor.transport(normals[:, start:stop])
-        return points
-
-    def measure(self, points: Array) -> tuple[Array, list[Array]]:
-        """Return the log density (m,) at points (m, d), and each factor's statistics."""
-        logs, statistics = zip(*(factor.measure(points[:, factor.where]) for factor in self.factors), strict=True)
-        return np.sum(logs, axis=0), list(statistics)
-
-    def moved(self, steps: list[Array], fraction: float) -> "Product | None":
-        """Take a fraction of each factor's step; return None if that leaves no distribution."""
-        moved = [factor.moved(fraction * step) for factor, step in zip(self.factors, steps, strict=True)]
-        return None if None in moved else Product(tuple(filter(None, moved)))
-
-
 class Optimum(NamedTuple):
     """The best member found, its ELBO on the optimiser's own nodes, and how the search ended."""
 
@@ -102,9 +71,9 @@ def maximise_elbo(log_density: LogDensity, start: Product, is_smooth: bool) -> O
         if not np.isfinite(elbo := float(weights @ ratios)):
             return Optimum(product, -np.inf, n_iter, False)
         steps, gain, noise = _regress(ratios, statistics, weights)
-        if gain < _TOLERANCE + noise:
+        if gain < _TOLERANCE + min(noise, 0.5):
             return Optimum(product.moved(steps, 1.0) or product, elbo, n_iter, True)
-        is_near = gain < 0.01 + 30 * noise  # then the nodes may not agree that a step goes up, however short
+        is_near = gain < min(0.01 + 30 * noise, 2)  # then the nodes may not agree that a step goes up, however short
         for trial in filter(
             None, (product.moved(steps, fraction) for fraction in _FRACTIONS[: 3 if is_near else None])
         ):

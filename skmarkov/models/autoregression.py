@@ -1,12 +1,11 @@
 """The Gaussian autoregression, of one column or several."""
 
-from typing import Any
 
 import numpy as np
 
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import Belief, ChainModel, ScalarRisk, n_draws
+from skmarkov.models.base import Belief, ChainModel, Futures, ScalarRisk, n_draws
 from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, System, tempered
 from skmarkov.models.linear_priors import ConjugateSpace, conjugate_prior, linear_space
 from skmarkov.models.moments import Moments, triangle, with_ones
@@ -133,11 +132,8 @@ class Autoregression(ChainModel):
         ]
 
     def supremum(self, statistics: Moments) -> float:
-        scatter, n_steps, n_starts = (
-            self._least_scatter(statistics, self.space_),
-            statistics.n_steps,
-            statistics.n_starts,
-        )
+        scatter = self._least_scatter(statistics, self.space_)
+        n_steps, n_starts = statistics.n_steps, statistics.n_starts
         n_rows = n_steps + n_starts * self.settings_.order
         # A stationary start is no likelier than noise at its peak, and no likelier than under the best normal law.
         best = self._best_noise(scatter, n_rows, statistics.rounding)
@@ -157,7 +153,7 @@ class Autoregression(ChainModel):
 
     def describe(self) -> str:
         kind = "vector autoregression" if self._side > 1 else "autoregression"
-        known = f", with the fixed {' and '.join(self.settings_.fixed)}" if self.settings_.fixed else ""
+        known = f", with {' and '.join(self.settings_.fixed)} as fixed" if self.settings_.fixed else ""
         return f"a Gaussian {kind} of order at most {self.settings_.order}{known}"
 
     def price(self) -> float:
@@ -203,15 +199,15 @@ class Autoregression(ChainModel):
         residuals = self.statistics_.root[:, 1:] - self.statistics_.root[:, :1] * mean
         return mean, np.vstack([residuals, np.diag(noise)]).T / np.sqrt(gram[0, 0] + 1)
 
-    def _short_system(self, law: tuple[Array, Array], depth: int) -> System:
+    def _short_system(self, belief: Belief, depth: int) -> System:
         """Return the regression of a window's last value on the `depth` before it."""
-        size, side = (depth + 1) * self._side, self._side
+        law, size, side = self._window_law(belief), (depth + 1) * self._side, self._side
         mean, root = law[0][-size:], _lower(law[1][-size:])
         slopes = np.linalg.solve(root[:-side, :-side].T, root[-side:, :-side].T)
         return System(np.vstack([mean[-side:] - mean[:-side] @ slopes, slopes])[None], root[None, -side:, -side:])
 
     def _short_scores(self, belief: Belief, windows: Array) -> Array:
-        system = self._short_system(self._window_law(belief), windows.shape[1] - 1)
+        system = self._short_system(belief, windows.shape[1] - 1)
         return system.log_densities(self.scaling_.standardise(windows))[:, 0] + self.scaling_.log_slope
 
     def predict(self, belief: Belief, runs: Runs) -> Array:
@@ -219,16 +215,14 @@ class Autoregression(ChainModel):
         for depth, rows in runs.by_history(self.settings_.order):
             if not len(rows):
                 continue
-            if depth == self.settings_.order:
-                weights = self.scaling_.weights(
-                    *(np.asarray(belief[name].mean())[None] for name in ("coef", "intercept"))
-                )
-            else:
-                weights = self._short_system(self._window_law(belief), depth).weights
+            is_short = depth < self.settings_.order
+            weights = self._short_system(belief, depth).weights if is_short else self._mean_weights(belief)
             for block in blocks(rows, weights.shape[1]):
                 means[block] = with_ones(self.scaling_.standardise(runs.windows(block, depth))) @ weights[0]
-        means = self.scaling_.centre + self.scaling_.spread * means
-        return means[:, 0] if self._side == 1 else means
+        return self.scaling_.restore(means[:, 0] if self._side == 1 else means)
+
+    def _mean_weights(self, belief: Belief) -> Array:
+        return self.scaling_.weights(belief["coef"].mean()[None], np.atleast_1d(belief["intercept"].mean()))
 
     def _contexts(self, belief: Belief, history: Array, size: int, rng: np.random.Generator) -> Array:
         """Complete a short history into `size` standardised contexts, by drawing the values before it."""
@@ -241,15 +235,15 @@ class Autoregression(ChainModel):
         noise[:, : len(known)] = np.linalg.solve(root[: len(known), : len(known)], known[::-1] - mean[: len(known)])
         return (mean + noise @ root.T)[:, ::-1]
 
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> tuple[Array, Any]:
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
         largest = max(horizon, len(self.statistics_.steps)) * self._side
         system = self.scaling_.system(belief.spread(int(np.clip(2**24 // largest, 64, _PATHS))))
         size = len(system.weights)
         contexts, noise = self._contexts(belief, history, size, rng), rng.standard_normal((size, horizon, self._side))
-        paths, calm = (
-            self.scaling_.centre + self.scaling_.spread * system.run(contexts, z) for z in (noise, 0 * noise)
-        )
-        return paths, calm.mean(0)
+        # Moving the draws' weights to their exact mean makes the first step's forecast equal to `predict`.
+        centred = system._replace(weights=system.weights - system.weights.mean(0) + self._mean_weights(belief))
+        paths, mean = system.run(contexts, noise), centred.run(contexts, 0 * noise).mean(0)
+        return Futures(self.scaling_.restore(paths), self.scaling_.restore(mean))
 
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
         system = self.scaling_.system(draw)
@@ -258,8 +252,7 @@ class Autoregression(ChainModel):
             context = mean + np.linalg.solve(whitening[0], rng.standard_normal(mean.shape[1]))
         else:
             context = self._contexts(belief, np.empty((0, self._side)), n_draws(draw), rng)
-        path = system.run(context, rng.standard_normal((1, n_steps, self._side)))[0]
-        return self.scaling_.centre + self.scaling_.spread * path
+        return self.scaling_.restore(system.run(context, rng.standard_normal((1, n_steps, self._side)))[0])
 
 
 def _lower(root: Array) -> Array:

@@ -37,6 +37,14 @@ class Belief(Protocol):
         """Return `size` equally weighted draws, the same at every call."""
 
 
+class Futures(NamedTuple):
+    """Paths (m, horizon, n_columns), or probabilities (m, horizon, n_labels) of `labels`; and their `mean`."""
+
+    draws: Array
+    mean: Array
+    labels: Array | None = None
+
+
 class ScalarRisk(NamedTuple):
     """A model with one unknown number, described for the confidence-set bound.
 
@@ -199,12 +207,8 @@ class ChainModel(BaseEstimator, ABC):
         """Return the point forecast of the step after each row."""
 
     @abstractmethod
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> tuple[Array, Any]:
-        """Describe the steps after `history`, which may be shorter than the order.
-
-        Numeric models return paths (m, horizon, n_columns) and their mean. Models with states return probabilities
-        (m, horizon, n_labels) and the labels.
-        """
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+        """Describe the steps after `history`, which may be shorter than the order."""
 
     @abstractmethod
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:

@@ -9,7 +9,15 @@ from scipy.special import logit, xlog1py, xlogy
 
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import Belief, ChainModel, ScalarRisk, best_categorical, check_one_column, log_mean_exp
+from skmarkov.models.base import (
+    Belief,
+    ChainModel,
+    Futures,
+    ScalarRisk,
+    best_categorical,
+    check_one_column,
+    log_mean_exp,
+)
 from skmarkov.models.categorical import CategoricalChain
 from skmarkov.models.graph import Graph, check_entries
 from skmarkov.models.runs import Cuts, Runs
@@ -343,14 +351,15 @@ class BirthDeath(ChainModel):
         up = self._chance_up(birth[:, None], graph.labels)
         return np.stack([1 - up, up], axis=2).reshape(len(birth), -1)
 
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
         states, law = (history[0], np.ones(1)) if len(history) else (self.states_, self._start_law(belief))
         if states[0] < self.ends_[0] or states[-1] > self.ends_[1]:
             raise ValueError(f"X ends in the state {states[0]:.0f}, beyond the ends of {self!r}.")
         graph = self._graph(min(states[0] - horizon, self.states_[0]), max(states[-1] + horizon, self.states_[-1]))
         start = np.bincount((states - graph.labels[0]).astype(np.intp), law, len(graph.labels))
-        birth = belief.spread(graph.n_draws(horizon))["birth"]
-        return graph.forecast(self._edge_probabilities(graph, birth), start, horizon), graph.labels
+        births = belief.spread(graph.n_draws(horizon))["birth"], np.atleast_1d(belief["birth"].mean())
+        draws, mean = (self._edge_probabilities(graph, birth) for birth in births)
+        return graph.forecast(draws, mean, start, horizon)
 
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
         start = self._draw_start(draw["birth"], rng)

@@ -8,7 +8,7 @@ from scipy.special import digamma
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.chains import time_share
-from skmarkov.models.base import Belief, ChainModel, best_categorical, check_one_column
+from skmarkov.models.base import Belief, ChainModel, Futures, best_categorical, check_one_column
 from skmarkov.models.conjugate import DirichletRows
 from skmarkov.models.contexts import Contexts, read_words
 from skmarkov.models.graph import MAX_ENTRIES, check_entries
@@ -248,19 +248,19 @@ class CategoricalChain(ChainModel):
         codes = self._predict(belief, runs, np.empty(len(runs.values), np.intp), lambda laws: laws.argmax(1))
         return self.states_[codes]
 
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
         automaton = self.rows_.automaton()
         transition = belief.spread(automaton.graph.n_draws(horizon))["transition"]
         start = automaton.start(history, None if len(history) == self.settings_.order else self._weights(belief))
-        return automaton.graph.forecast(automaton.probabilities(transition), start, horizon), self.states_
+        mean = automaton.probabilities(self.transition_matrix(belief)[None])
+        return automaton.graph.forecast(automaton.probabilities(transition), mean, start, horizon)
 
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
         automaton, transition = self.rows_.automaton(), draw["transition"]
         is_stationary = self.settings_.stationary and self.settings_.order
         start = automaton.start(NO_ROWS, self._stationary(transition)[0] if is_stationary else self._weights(belief))
-        return automaton.graph.simulate(
-            automaton.probabilities(transition)[0], rng.choice(len(start), p=start), n_steps, rng
-        )
+        node = rng.choice(len(start), p=start)
+        return automaton.graph.simulate(automaton.probabilities(transition)[0], node, n_steps, rng)
 
 
 def _read_states(states: Any) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from skmarkov._recursions import compiled, walk
 from skmarkov._typing import Array
+from skmarkov.models.base import Futures
 
 MAX_ENTRIES = 20_000_000  # in one array of probabilities
 
@@ -20,13 +21,16 @@ class Graph(NamedTuple):
 
     def n_draws(self, horizon: int) -> int:
         """Return how many posterior draws a forecast can afford."""
-        return int(np.clip(MAX_ENTRIES // max(len(self.source), horizon * len(self.labels)), 8, 2048))
+        check_entries(horizon, len(self.labels), "Shorten the horizon.")
+        return int(np.clip(MAX_ENTRIES // max(len(self.source), horizon * len(self.labels)), 4, 2048))
 
-    def forecast(self, probability: Array, start: Array, horizon: int) -> Array:
-        """Return the laws (m, horizon, n_labels) of the labels, from edge probabilities (m, E) and a start law."""
-        laws = np.zeros((len(probability), horizon, len(self.labels)))
-        _propagate(self.source, self.target, self.emitted, np.ascontiguousarray(probability), start, laws)
-        return laws
+    def forecast(self, draws: Array, mean: Array, start: Array, horizon: int) -> Futures:
+        """Return the laws of the labels from a start law and the edges' probabilities: draws (m, E) and mean (1, E)."""
+        laws = np.zeros((len(draws) + 2, horizon, len(self.labels)))
+        _propagate(self.source, self.target, self.emitted, np.vstack([draws, draws.mean(0), mean]), start, laws)
+        # The last two laws measure how far the draws' mean is off, which is all of the Monte Carlo error at first.
+        proba = np.maximum(laws[:-2].mean(0) - laws[-2] + laws[-1], laws[:-2].mean(0) / 2)
+        return Futures(laws[:-2], proba / proba.sum(1, keepdims=True), self.labels)
 
     def simulate(self, probability: Array, node: int, n_steps: int, rng: np.random.Generator) -> Array:
         """Return the labels (n_steps, 1) along a walk from `node`, with edge probabilities (E,)."""

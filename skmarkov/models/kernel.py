@@ -9,7 +9,7 @@ from scipy.optimize import differential_evolution, minimize
 
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import Belief, ChainModel, log_mean_exp, n_draws
+from skmarkov.models.base import Belief, ChainModel, Futures, log_mean_exp, n_draws
 from skmarkov.models.runs import Runs, blocks
 from skmarkov.parameters import Entrywise, Parameter, ParameterSpace
 
@@ -143,6 +143,9 @@ class Kernel(ChainModel):
     def describe(self) -> str:
         return "a chain with the given kernel"
 
+    def widened(self) -> ChainModel:
+        raise ValueError("A Kernel has no form of higher order. Give `reference` a wider Kernel, not an order.")
+
     def _stand_ins(self, known: Array) -> Array:
         """Complete short contexts (n, depth, D) by the earlier values of training contexts: (n, s, order, D)."""
         steps, order = self.statistics_.steps, self.settings_.order
@@ -196,8 +199,9 @@ class Kernel(ChainModel):
                 means[block] = self._step(tiled, contexts, rng).reshape(len(block), _PATHS, -1).mean(1)
         return self._values(means)
 
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> tuple[Array, Any]:
-        return self._paths(belief.spread(_PATHS), history, horizon, rng), None
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+        paths = self._paths(belief.spread(_PATHS), history, horizon, rng)
+        return Futures(paths, paths.mean(0))
 
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
         return self._paths(draw, np.empty((0, self.n_columns_)), n_steps, rng)[0]

@@ -90,6 +90,10 @@ class Scaling(NamedTuple):
         """Standardise values (..., D)."""
         return (values - self.centre) / self.spread
 
+    def restore(self, values: Array) -> Array:
+        """Return standardised values (..., D) in the user's units."""
+        return self.centre + self.spread * values
+
     def matrices(self, coef: Array) -> Array:
         """Return draws of ``coef`` as (m, order, D, D), whatever the number of columns."""
         return coef.reshape(len(coef), self.order, len(self.centre), len(self.centre))
