@@ -269,7 +269,10 @@ class TemperedVBMarkov(SequenceEstimator):
 
     @property
     def transition_matrix_(self) -> Array:
-        return self._fitted_model().transition_matrix(self.posterior_)
+        try:
+            return self._fitted_model().transition_matrix(self.posterior_)
+        except ValueError as error:  # too large; tools that list attributes must be able to pass over it
+            raise AttributeError(str(error)) from error
 
     def _fitted_model(self) -> Any:
         check_is_fitted(self)

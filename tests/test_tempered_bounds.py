@@ -222,6 +222,47 @@ def test_an_unbounded_kernel_has_no_bound():
     assert TemperedVBMarkov(model=kernel).fit(np.full((5, 1), 0.5)).risk_bound_ == np.inf
 
 
+def test_a_kernel_far_from_its_prior_still_has_a_bound(rng):
+    kernel = Kernel(lambda x_next, x, mean: stats.norm.logpdf(x_next, mean), {"mean": stats.norm()})
+    x = rng.normal(50, 1, (40, 1))
+    assert_allclose(
+        TemperedVBMarkov(model=kernel).fit(x).record_.supremum(),
+        stats.norm.logpdf(x[1:], x[1:].mean()).sum(),
+        atol=1e-3,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The posterior sits")
+@pytest.mark.parametrize(("alpha", "order", "initial"), [(1, 0.9, "stationary"), (0.1, 0.1, "given")])
+def test_the_bound_holds_on_few_steps_near_the_boundary(rng, alpha, order, initial):
+    settings, runs = {"alpha": alpha, "risk_order": order, "initial": initial}, []
+    for n_steps, n_sequences in [(1, 1), (3, 1), (1, 30)] * 8:
+        starts = rng.choice(7, n_sequences, p=abs(invariant(walk_matrix(0.03))))
+        paths = [walk(rng, n_steps, 0.03, start=start) for start in starts]
+        fitted = TemperedVBMarkov(model=BirthDeath(0, 6), **settings).fit(paths)
+        ours = walk_matrix(quantiles(fitted.posterior_["birth"]).clip(0.01, 0.99))
+        given = starts if initial == "given" else [None] * n_sequences
+        runs.append(
+            (nats(fitted), LEVELS[1] @ sum(finite_renyi(ours, walk_matrix(0.03), s, n_steps, order) for s in given))
+        )
+        paths = [
+            autoregression(rng, n_steps, [0.99], start) for start in rng.normal(0, (1 - 0.99**2) ** -0.5, n_sequences)
+        ]
+        fitted = TemperedVBMarkov(fixed=KNOWN_NOISE, **settings).fit(paths)
+        ours = quantiles(fitted.posterior_["coef"]).clip(-1 + 1e-12, 1 - 1e-12)
+        given = [x[0, 0] for x in paths] if initial == "given" else given
+        runs.append((nats(fitted), LEVELS[1] @ sum(ar1_renyi(ours, 0.99, s, n_steps, order) for s in given)))
+    assert holds(*np.transpose(runs))
+
+
+def test_the_bound_holds_when_rare_labels_were_not_seen(rng):
+    law = 1 / np.arange(1, 201) ** 2 / (1 / np.arange(1, 201) ** 2).sum()
+    for n_rows in [3, 30, 300] * 5:
+        fitted = TemperedVBMarkov(model="categorical", order=0).fit(rng.choice(200, n_rows, p=law))
+        affinity = np.sqrt(fitted.posterior_.sample(200, rng)["transition"][:, 0] * law[fitted.states_]).sum(1)
+        assert -2 * np.log(affinity).mean() < fitted.risk_bound_
+
+
 def test_the_bound_holds_at_every_stop_of_a_stream(rng):
     failures = 0
     for _ in range(15):

@@ -265,6 +265,14 @@ def test_bad_data(x):
         TemperedVBMarkov().fit(x).predict(np.c_[x, x])
 
 
+def test_a_walk_over_many_states_needs_no_matrix():
+    fitted = TemperedVBMarkov().fit(np.arange(10_000))
+    assert "TemperedVBMarkov" in fitted._repr_html_()
+    assert fitted.predict([20_000]) == 20_001
+    with pytest.raises(AttributeError, match="limit"):
+        fitted.transition_matrix_.sum()
+
+
 def test_limits_are_refused_before_anything_large_is_allocated(rng):
     for X, settings in [
         (np.arange(10_000), {"model": "categorical"}),
@@ -273,6 +281,7 @@ def test_limits_are_refused_before_anything_large_is_allocated(rng):
         (rng.integers(4, size=500), {"order": 6, "initial": "stationary"}),
         (np.arange(50), {"model": "categorical", "family": "gaussian"}),
         (rng.normal(size=(5, 3000)), {}),
+        (rng.normal(size=(500, 1)), {"order": 200, "initial": "stationary"}),
     ]:
         tracemalloc.start()
         with pytest.raises(ValueError, match=r"limit|at most"):

@@ -224,8 +224,9 @@ def test_vector_autoregression_in_closed_form_agrees_with_its_draws(rng):
         assert np.all(abs(draws[name].mean(0) - marginal.mean()) < 0.05 * marginal.std())
         assert_allclose(draws[name].std(0), marginal.std(), rtol=0.05)
     means = draws["intercept"][:, None] + X[1:-1] @ draws["coef"][:, 0].mT + X[:-2] @ draws["coef"][:, 1].mT
-    logs = [stats.multivariate_normal(cov=draws["covariance"][m]).logpdf(X[2:] - means[m]).sum() for m in range(600)]
-    assert_allclose(0.5 * np.mean(logs) - fitted.certificate_.terms["KL"], fitted.elbo_, atol=0.3)
+    logs = [stats.multivariate_normal(cov=draws["covariance"][m]).logpdf(X[2:] - means[m]) for m in range(600)]
+    assert_allclose(fitted.score_steps(X)[2:], special.logsumexp(logs, axis=0, b=1 / 600), atol=0.08)
+    assert_allclose(0.5 * np.mean(logs, axis=0).sum() - fitted.certificate_.terms["KL"], fitted.elbo_, atol=0.3)
 
 
 def test_long_and_short_sequences_give_the_moments_of_least_squares(rng):

@@ -32,7 +32,7 @@ class Target:
     alpha: float
 
     def __call__(self, points: Array) -> Array:
-        size, space = max(256, 2**20 // max(points.shape[1], 1)), self.model.space_
+        size, space = max(32, 2**23 // max(points.shape[1], 32) ** 2), self.model.space_
         if len(points) > size:
             return np.concatenate([self(points[start : start + size]) for start in range(0, len(points), size)])
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):

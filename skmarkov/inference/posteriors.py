@@ -29,7 +29,7 @@ class Averages(NamedTuple):
 
     def elbo(self, alpha: float) -> float:
         """Return alpha * E log-likelihood - KL."""
-        return alpha * self.log_likelihood - self.divergence
+        return float(alpha * self.log_likelihood - self.divergence)
 
     def error(self, alpha: float) -> float:
         """Return the standard error of `elbo`."""
@@ -38,6 +38,8 @@ class Averages(NamedTuple):
 
 class TemperedPosterior(Posterior):
     """A posterior that knows what a certificate needs: its mean log-likelihood and its divergence from the prior."""
+
+    law: Any = None
 
     @abstractmethod
     def averages(self, likelihood: Likelihood) -> Averages:

@@ -1,11 +1,10 @@
 """The Gaussian autoregression, of one column or several."""
 
-
 import numpy as np
 
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import Belief, ChainModel, Futures, ScalarRisk, n_draws
+from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk, n_draws
 from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, System, tempered
 from skmarkov.models.linear_priors import ConjugateSpace, conjugate_prior, linear_space
 from skmarkov.models.moments import Moments, triangle, with_ones
@@ -14,6 +13,7 @@ from skmarkov.parameters import ParameterSpace, Units, integer_price
 from skmarkov.parameters.bounded import companion
 
 MAX_REGRESSORS = 2000
+MAX_STATIONARY_REGRESSORS = 128
 _PATHS = 2048
 _RESOLVED = 1000  # residuals this many times above rounding are known well enough to bound the likelihood
 
@@ -39,6 +39,11 @@ class Autoregression(ChainModel):
             raise ValueError(
                 f"Order {order} on {table.n_columns:,} columns is past the limit of {MAX_REGRESSORS:,} lagged values. "
                 "Lower the order or the number of columns. If rows are sequences, pass list(np.asarray(X))."
+            )
+        if self.settings_.stationary and order * table.n_columns > MAX_STATIONARY_REGRESSORS:
+            raise ValueError(
+                f"initial='stationary' takes at most {MAX_STATIONARY_REGRESSORS} lagged values, but there are "
+                f"{order * table.n_columns:,}. Use initial='given', which differs only in the first steps."
             )
         self.units_ = Units.of(table.numbers())
         self.scaling_ = Scaling(self.units_.centre, self.units_.spread, order)
@@ -205,6 +210,9 @@ class Autoregression(ChainModel):
         mean, root = law[0][-size:], _lower(law[1][-size:])
         slopes = np.linalg.solve(root[:-side, :-side].T, root[-side:, :-side].T)
         return System(np.vstack([mean[-side:] - mean[:-side] @ slopes, slopes])[None], root[None, -side:, -side:])
+
+    def _predictive(self, belief: Belief) -> Predictive:
+        return super()._predictive(belief) if belief.law is None else Predictive(belief.law.log_predictive, 1)
 
     def _short_scores(self, belief: Belief, windows: Array) -> Array:
         system = self._short_system(belief, windows.shape[1] - 1)

@@ -29,12 +29,21 @@ class Settings(NamedTuple):
 
 
 class Belief(Protocol):
-    """What a model needs of a posterior in order to predict."""
+    """What a model needs of a posterior in order to predict. `law` is its closed form, or None."""
+
+    law: Any
 
     def __getitem__(self, name: str) -> Any: ...
 
     def spread(self, size: int) -> Draws:
         """Return `size` equally weighted draws, the same at every call."""
+
+
+class Predictive(NamedTuple):
+    """A function that gives the log posterior predictive (n,) of whole windows, and how many draws it averages."""
+
+    score: Callable[[Array], Array]
+    n_draws: int
 
 
 class Futures(NamedTuple):
@@ -185,18 +194,22 @@ class ChainModel(BaseEstimator, ABC):
 
     def score_steps(self, belief: Belief, runs: Runs) -> Array:
         """Return the log posterior predictive (n_rows,) of each row; NaN where it is missing."""
-        needed = self.space_.size / max(self.statistics_.n_steps, 1) / _SCORE_ERROR**2
-        size = 2 ** int(np.clip(np.log2(needed) + 2, 4, 9)) if needed else 1
-        return self._score_with(belief.spread(size), belief, runs)
-
-    def _score_with(self, draws: Draws, belief: Belief, runs: Runs) -> Array:
-        order, scores = self.settings_.order, np.full(len(runs.values), np.nan)
-        for depth, rows in runs.by_depth(order):
-            if depth < order and len(rows):
+        order, scores, predictive = self.settings_.order, np.full(len(runs.values), np.nan), self._predictive(belief)
+        *short, (_, whole) = runs.by_depth(order)
+        for depth, rows in short:
+            if len(rows):
                 scores[rows] = self._short_scores(belief, runs.windows(rows, depth + 1))
-            for block in blocks(rows, n_draws(draws) * runs.values[0].size) if depth == order else ():
-                scores[block] = log_mean_exp(self.log_densities(draws, runs.windows(block, order + 1)))
+        for rows in blocks(whole, (predictive.n_draws + order) * runs.values[0].size):
+            scores[rows] = predictive.score(runs.windows(rows, order + 1))
         return scores
+
+    def _predictive(self, belief: Belief) -> Predictive:
+        """Average over as few draws as keep the Monte Carlo error of a typical row near `_SCORE_ERROR`."""
+        needed = self.space_.size / max(self.statistics_.n_steps, 1) / _SCORE_ERROR**2
+        return self._averaged(belief.spread(2 ** int(np.clip(np.log2(needed) + 2, 4, 9)) if needed else 1))
+
+    def _averaged(self, draws: Draws) -> Predictive:
+        return Predictive(lambda windows: log_mean_exp(self.log_densities(draws, windows)), n_draws(draws))
 
     @abstractmethod
     def _short_scores(self, belief: Belief, windows: Array) -> Array:

@@ -13,6 +13,7 @@ from skmarkov.models.base import (
     Belief,
     ChainModel,
     Futures,
+    Predictive,
     ScalarRisk,
     best_categorical,
     check_one_column,
@@ -310,8 +311,8 @@ class BirthDeath(ChainModel):
         law[ends] += max(1 - law.sum(), 0) / max(len(ends), 1)
         return law
 
-    def score_steps(self, belief: Belief, runs: Runs) -> Array:
-        return self._score_with({"birth": np.atleast_1d(belief["birth"].mean())}, belief, runs)  # linear in birth
+    def _predictive(self, belief: Belief) -> Predictive:
+        return self._averaged({"birth": np.atleast_1d(belief["birth"].mean())})  # the likelihood is linear in birth
 
     def _next_laws(self, belief: Belief, states: Array) -> Array:
         labels, rows = self.states_, np.arange(len(states))

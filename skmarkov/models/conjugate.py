@@ -178,6 +178,15 @@ class NormalInverseWishart:
         doubt = side * (np.linalg.solve(self.root.T, data_root[:, :k].T) ** 2).sum()
         return float(-0.5 * (n_steps * (side * np.log(2 * np.pi) + log_det) + misfit + doubt))
 
+    def log_predictive(self, rows: Array) -> Array:
+        """Return the log Student-t density (n,) of the outputs of rows (inputs, outputs), given their inputs."""
+        (k, side), root = self.mean.shape, np.linalg.cholesky(self.scatter)
+        widening = 1 + ((rows[:, :k] @ np.linalg.inv(self.root)) ** 2).sum(1)
+        squares = (((rows[:, k:] - rows[:, :k] @ self.mean) @ np.linalg.inv(root).T) ** 2).sum(1)
+        constant = special.gammaln((self.dof + 1) / 2) - special.gammaln((self.dof + 1 - side) / 2)
+        volume = np.log(np.diag(root)).sum() + side / 2 * np.log(np.pi * widening)
+        return constant - volume - (self.dof + 1) / 2 * np.log1p(squares / widening)
+
     def projection(self, directions: Array) -> tuple[Array, Array, float]:
         """Return the centre, scale and degrees of freedom of the Student-t law of ``directions @ weights``."""
         dof = self.dof - len(self.scatter) + 1

@@ -223,5 +223,6 @@ def _least(loss: Callable[[Array], Array], points: Array) -> float:
     found = differential_evolution(lambda u: loss(u.T), np.c_[2 * low - high, 2 * high - low], polish=False, **search)
     polish = {"xatol": np.inf, "fatol": 1e-4, "adaptive": True, "maxfev": 500 * len(low)}
     climbed = minimize(lambda u: loss(u[None])[0], found.x, method="Nelder-Mead", options=polish)
-    has_run_off = found.fun - climbed.fun > 1 and np.any(abs(climbed.x - found.x) > high - low)
+    # A climb that gained much, and stopped on a plateau, has run to the end of the floating-point numbers.
+    has_run_off = found.fun - climbed.fun > 1 and loss(2 * climbed.x[None] - found.x)[0] < climbed.fun + 0.01
     return float(climbed.fun) if climbed.success and not has_run_off else -np.inf

@@ -158,6 +158,10 @@ class ConjugateAutoregression(ConjugateLaw):
         root, n_steps = padded_root(statistics, len(self.scaling.centre)), statistics.n_steps
         return self.law.expected_log_likelihood(root, n_steps) + n_steps * self.scaling.log_slope
 
+    def log_predictive(self, windows: Array) -> Array:
+        """Return the log posterior predictive (n,) of the last row of each window."""
+        return self.law.log_predictive(with_ones(self.scaling.standardise(windows))) + self.scaling.log_slope
+
     def marginal(self, name: str) -> Any:
         (centre, spread, order), side = self.scaling, len(self.scaling.centre)
         if name == "intercept":  # the forecast after a context of zeros

@@ -23,11 +23,10 @@ def stationary_law(weights: Array, noise_root: Array) -> tuple[Array, Array]:
 
 def _by_levinson(weights: Array, noise_root: Array) -> tuple[Array, Array, Array]:
     """Predict each value of the context from those before it, which stays accurate near a unit root."""
-    predictors, explodes = step_down(weights[:, :0:-1, 0])
-    partials, order = np.einsum("mii->mi", predictors), predictors.shape[1]
-    whitening = np.tile(np.eye(order), (len(weights), 1, 1))
-    for k in range(1, order):
-        whitening[:, k, :k] = -predictors[:, k - 1, k - 1 :: -1]
+    order = weights.shape[1] - 1
+    predictors = np.zeros((len(weights), order, order))
+    partials, explodes = step_down(weights[:, :0:-1, 0], predictors)
+    whitening = np.eye(order) - predictors
     precisions = np.cumprod((1 - partials**2)[:, ::-1], axis=1)[:, ::-1] + 1e-200
     mean = weights[:, 0] / (np.prod(1 - partials, axis=1, keepdims=True) + 1e-100)
     return mean.repeat(order, axis=1), np.sqrt(precisions)[..., None] * whitening / noise_root, explodes

@@ -82,11 +82,11 @@ class StationaryCoefficients(Parameter):
         return coef
 
     def unconstrain(self, values: Array) -> Array:
-        predictors, explodes = step_down(values)
+        partials, explodes = step_down(values)
         if explodes.any():  # pull every root in by the same factor
             radius = abs(np.linalg.eigvals(companion(values[explodes, None, ::-1]))).max(1, keepdims=True)
-            predictors[explodes] = step_down(values[explodes] / (radius + 1e-3) ** np.arange(1, self.size + 1))[0]
-        return self.partials.unconstrain(np.einsum("mii->mi", predictors))
+            partials[explodes] = step_down(values[explodes] / (radius + 1e-3) ** np.arange(1, self.size + 1))[0]
+        return self.partials.unconstrain(partials)
 
     def log_density(self, points: Array) -> Array:
         return self.partials.log_density(points)
@@ -98,22 +98,22 @@ class StationaryCoefficients(Parameter):
         return StationaryCoefficients(self.partials.with_prior(prior))
 
 
-def step_down(coef: Array) -> tuple[Array, Array]:
+def step_down(coef: Array, predictors: Array | None = None) -> tuple[Array, Array]:
     """Run Durbin and Levinson's recursion backwards from the coefficients (m, order) of autoregressions.
 
-    Returns the best predictors from 1 to `order` lags as the rows of a triangle (m, order, order), whose diagonal holds
-    the partial autocorrelations; and whether each autoregression is beyond stationarity by more than rounding.
+    Returns the partial autocorrelations, and whether each autoregression is beyond stationarity by more than rounding.
+    Row k of `predictors` (m, order, order) is filled with the best predictor from k values, oldest first.
     """
-    order = coef.shape[1]
-    predictors, explodes = np.zeros((len(coef), order, order)), np.zeros(len(coef), bool)
-    predictors[:, -1] = coef
-    for k in range(order - 1, -1, -1):
-        explodes |= abs(predictors[:, k, k]) > 1 + 1e-6
-        predictors[explodes] = 0
-        predictors[:, k, k] = last = np.clip(predictors[:, k, k], -1 + 1e-15, 1 - 1e-15)
-        rest = predictors[:, k, :k]
-        predictors[:, k - 1, :k] = (rest + last[:, None] * rest[:, ::-1]) / (1 - last[:, None] ** 2)
-    return predictors, explodes
+    partials, explodes = coef.copy(), np.zeros(len(coef), bool)
+    for k in range(coef.shape[1] - 1, -1, -1):
+        explodes |= abs(partials[:, k]) > 1 + 1e-6
+        partials[explodes] = 0
+        partials[:, k] = np.clip(partials[:, k], -1 + 1e-15, 1 - 1e-15)
+        rest, last = partials[:, :k], partials[:, k, None]
+        rest[:] = (rest + last * rest[:, ::-1]) / (1 - last**2)
+        if predictors is not None:
+            predictors[:, k, :k] = rest[:, ::-1]
+    return partials, explodes
 
 
 def companion(slopes: Array) -> Array:
