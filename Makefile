@@ -33,7 +33,7 @@ calibration: $(VENV)/has-test
 	$(BIN)/python benchmarks/calibration.py
 
 coverage: $(VENV)/has-test
-	$(BIN)/python benchmarks/coverage.py
+	$(BIN)/python benchmarks/certificates.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

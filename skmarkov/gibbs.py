@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmarkov._base import SequenceEstimator
 from skmarkov._checks import check_count, check_number, check_option
-from skmarkov._hidden import methods, settings
+from skmarkov._hidden import capacity, methods, settings
 from skmarkov._hidden.dynamics import Dynamics, GibbsMeasures, MarkovMeasures
 from skmarkov._hidden.model import HiddenModel, take
 from skmarkov._hidden.observations import Observations
@@ -26,6 +25,8 @@ from skmarkov.losses import Loss, Setting
 from skmarkov.parameters import ParameterSpace
 from skmarkov.posterior import WeightedDraws
 from skmarkov.thermo import PotentialFamily
+
+_LABELS_KNOWN = "the labels found in the training data were known beforehand"
 
 
 class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
@@ -48,7 +49,8 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
     beta : float, default=1
         The inverse temperature, which multiplies the loss.
     order : int, default=1
-        How many symbols the next one depends on. It is raised to the shift's memory.
+        How many symbols the next one depends on. It is raised to the shift's memory. The lags of an autoregression
+        are the loss's own: ``losses.Autoregressive(order)``.
     forbidden : list of tuples, optional
         Words of symbols that never occur, such as ``[(1, 1)]``.
     potential : PotentialFamily, optional
@@ -154,7 +156,8 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
             See :doc:`/input`.
         y : ignored
         symbols : array-like of shape (n_steps,), or a list of them, optional
-            The hidden symbol of the rows where it is known, and NaN or None elsewhere.
+            The hidden symbol of the rows where it is known, and NaN or None elsewhere. If it names fewer
+            than `n_components` symbols, the rest are the unused numbers from 0, or ``"other"``, ``"other 2"``, ...
 
         Returns
         -------
@@ -166,9 +169,13 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
             table.check_for_fit(y, declared=getattr(self.loss, "labels", None) is not None)
             model, data = self._set_up(table, None if symbols is None else table.align(symbols))
             is_label = np.array([labels is not None for labels in self._labels_])
-            job = methods.Job(model, data, is_label, self.min_ess, np.random.default_rng(self.random_state), report)
-            self.method_, fit = settings.run(job, self.method)
+            job = methods.Job(model, settings.cut_at_seams(model, data), is_label, self.min_ess, self._rng(), report)
+            fit = methods.METHODS[self.method_](job)
             self._store(job, fit)
+            self.certificate_ = self._certify(self._predictor(model), data._replace(known=None))
+            self.risk_bound_ = float(self.certificate_)
+            if self.beta == 1 and (advice := self.loss_.advice()):
+                warnings.warn(advice, UserWarning, stacklevel=3)
             if fit.trouble:
                 warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=3)
         return self
@@ -176,11 +183,11 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
     def _check_settings(self) -> None:
         check_number(self.beta, "beta", 0)
         check_count(self.order, "order")
-        check_count(self.min_ess, "min_ess", settings.MAX_ESS)
+        check_count(self.min_ess, "min_ess", capacity.MAX_ESS)
         check_option(self.initial, "initial", ["stationary", "learn"])
         check_option(self.method, "method", ["auto", "sample", "vb"])
         if self.n_components is not None:
-            check_count(self.n_components, "n_components", settings.MAX_SYMBOLS)
+            check_count(self.n_components, "n_components", capacity.MAX_SYMBOLS)
         if not isinstance(self.potential, PotentialFamily | None):
             raise TypeError(
                 "potential must be a family of skmarkov.thermo, such as Ising(); wrap a function as "
@@ -191,11 +198,15 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         """Turn the settings into objects, and the table into observations."""
         self.loss_ = settings.choose_loss(self.loss, table)
         self._labels_ = self.loss_.encoding(table, list(range(table.n_columns)))
-        named = table if self.loss_.observes_symbols else known
-        self.shift_ = settings.make_shift(named, self.n_components, self.forbidden, self.initial == "learn")
+        if self.loss_.observes_symbols:
+            symbols = settings.observed_symbols(table, self.n_components)
+        else:
+            symbols = settings.named_symbols(known, self.n_components)
+        self.shift_ = settings.make_shift(symbols, self.forbidden, self.initial == "learn")
         if self.loss_.observes_symbols:
             self._labels_ = [self.shift_.symbols]
         self._structure_ = {"beta": self.beta, "order": self.order, "potential": settings.copied(self.potential)}
+        self._found_symbols_ = known is not None and self.n_components is None
         dynamics = self._dynamics()
         settings.declare(self.loss_, self.loss, dynamics, self.prior, self.fixed)
         values, names = self._values(table), table.names or [f"x{i}" for i in range(table.n_columns)]
@@ -203,7 +214,9 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         space = ParameterSpace(settings.joined(dynamics.parameters(), own), self.prior, self.fixed)
         codes = None if known is None else settings.known_codes(known, self.shift_)
         model = HiddenModel(dynamics, self.loss_, self.beta, space, self.n_jobs)
-        settings.check_model(model, self.method)
+        self.method_ = settings.choose_method(space, self.method)
+        capacity.check_parameters(space, len(dynamics.edge), self.method_, self.min_ess)
+        settings.check_start(model)
         data = Observations.of(values, table.offsets, self.loss_, codes)
         data.count_used()
         return model, data
@@ -217,12 +230,10 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         )
         self.log_partition_ = self.elbo_ = fit.log_partition
         self.converged_, self.n_iter_, self._divergence_ = fit.trouble is None, fit.n_iter, float(fit.divergence)
-        predictor, sample = self._predictor(model), data.subsample(5000)
+        predictor, sample = self._predictor(model), model.subsample(data, 5000)
         self._typical_ = predictor.typical(sample, self.posterior_)
         one = Predictor(model, self._typical_, np.ones(1))
         self.loss_.calibrate(self._typical_, sample.rows, lambda: model.window[one.paths(sample, 1, job.rng)[:, 0]])
-        self.certificate_ = self._certify(predictor, data._replace(known=None))
-        self.risk_bound_ = float(self.certificate_)
 
     def _dynamics(self, length: int = 1) -> Dynamics:
         shared = self.shift_.one_sided, self.loss_.n_window, length
@@ -258,7 +269,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
             self.posterior_.prior.price,
             self.confidence,
             unit_range=self.loss_.is_unit_range,
-            assumptions=("the labels found in the training data were known beforehand",) * has_found_labels,
+            assumptions=(_LABELS_KNOWN,) * (has_found_labels or self._found_symbols_),
         )
 
     def _loss_bound(self, table: Table) -> Certificate:
@@ -348,10 +359,10 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         Forecast or LabelForecast
             A dict of them for a loss by columns, and a list for several sequences.
         """
-        check_count(horizon, "horizon", settings.MAX_HORIZON)
+        check_count(horizon, "horizon", capacity.MAX_HORIZON)
         table, rng = self._read(X), self._rng(random_state)
-        data, predictor = self._observe(table), self._predictor()
-        forecasts = [predictor.forecast(data.take(slice(*ends)), horizon, rng) for ends in pairwise(table.offsets)]
+        data, n_outputs = self._observe(table), sum(1 if known is None else len(known) for known in self._labels_)
+        forecasts = self._predictor().forecasts(data, horizon, n_outputs, rng)
         return forecasts if len(forecasts) > 1 or isinstance(table.restore(data.restart), list) else forecasts[0]
 
     def sample(self, n_samples: int = 1, random_state: Seed = None, *, return_symbols: bool = False) -> Any:
@@ -390,7 +401,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         -------
         ndarray of shape (n_steps, n_paths), or a list of them
         """
-        check_count(n_paths, "n_paths")
+        check_count(n_paths, "n_paths", capacity.MAX_PATHS)
         table, predictor = self._read(X), self._predictor()
         states = predictor.paths(self._observe(table), n_paths, self._rng(random_state))
         return table.restore(self.shift_.symbols[predictor.model.symbol][states])
@@ -414,7 +425,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
     def _complete(self, params: Mapping[str, Any]) -> Draws:
         return settings.as_draws(params, self.posterior_.prior)
 
-    def _rng(self, random_state: Seed) -> np.random.Generator:
+    def _rng(self, random_state: Seed = None) -> np.random.Generator:
         return np.random.default_rng(self.random_state if random_state is None else random_state)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

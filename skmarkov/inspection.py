@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from skmarkov._checks import check_count
+from skmarkov._hidden.capacity import MAX_PATHS
 from skmarkov._typing import Array, Seed
 from skmarkov.gibbs import GibbsPosteriorSFT
 from skmarkov.posterior import Marginal
@@ -79,6 +80,6 @@ def _over_paths(
     """Apply `answer` to posterior paths (n, P) of codes and the sequences' offsets, a batch of paths at a time."""
     table, predictor, rng = estimator._read(X), estimator._predictor(), estimator._rng(random_state)
     data, size = estimator._observe(table), max(1, _STEPS_HELD // table.n_rows)
-    counts = [min(size, n_paths - done) for done in range(0, check_count(n_paths, "n_paths"), size)]
+    counts = [min(size, n_paths - done) for done in range(0, check_count(n_paths, "n_paths", MAX_PATHS), size)]
     batches = (predictor.model.symbol[predictor.paths(data, count, rng)] for count in counts)
     return Marginal(np.concatenate([answer(paths, table.offsets) for paths in batches]))

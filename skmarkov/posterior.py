@@ -189,10 +189,12 @@ class Posterior(Mapping[str, Any]):
 
         Returns
         -------
-        xarray.DataTree
-            With the group ``posterior``, labelled as the summary is.
+        xarray.DataTree, or arviz.InferenceData before ArviZ 1
+            With the group ``posterior``, labelled as the summary is. The draws are independent picks from this
+            posterior, so ArviZ's convergence diagnostics say nothing about the fit: see ``converged_``.
         """
         try:
+            import arviz
             import xarray
         except ImportError as error:
             raise ImportError("to_arviz needs ArviZ: install skmarkov with its `arviz` extra.") from error
@@ -201,7 +203,10 @@ class Posterior(Mapping[str, Any]):
             dims = self.prior[name].dims or [f"{name} axis {axis}" for axis in range(values.ndim - 1)]
             variables[name] = ("chain", "draw", *dims), values[None]
             coords |= {dim: list(self.coords[dim]) for dim in dims if dim in self.coords}
-        return xarray.DataTree.from_dict({"posterior": xarray.Dataset(variables, coords)})
+        groups = {"posterior": xarray.Dataset(variables, coords)}
+        return (
+            arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(groups)
+        )
 
     def __repr__(self) -> str:
         return repr(self.summary())
@@ -218,7 +223,7 @@ class WeightedDraws(Posterior):
     prior : ParameterSpace
     draws : dict of str to ndarray of shape (n_draws, ...)
     weights : ndarray of shape (n_draws,)
-        They sum to 1. Draws of weight 0 are dropped.
+        They are scaled to sum to 1. Draws of weight 0 are dropped.
     ess : float
         How many independent draws these are worth.
     coords : dict, optional
@@ -230,7 +235,7 @@ class WeightedDraws(Posterior):
     ) -> None:
         super().__init__(prior, coords)
         self.draws = {name: values[weights > 0] for name, values in draws.items()}
-        self.weights = weights[weights > 0]
+        self.weights = weights[weights > 0] / weights.sum()
         self.ess = ess
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:

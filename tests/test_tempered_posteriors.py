@@ -19,6 +19,7 @@ from tempered_oracles import (
 )
 
 from skmarkov import TemperedVBMarkov, datasets
+from skmarkov.inference.factors import Gamma
 from skmarkov.models import Autoregression, BirthDeath, CategoricalChain, Kernel
 
 
@@ -43,6 +44,14 @@ def test_birth_death_is_conjugate(rng, family):
     )
     assert_allclose(fitted.elbo_, special.betaln(a, b) - special.betaln(2, 0.5))
     assert_allclose(fitted.transition_matrix_, walk_matrix(exact.mean()))
+
+
+def test_gamma_factors_have_scipys_quantiles_and_density():
+    shape, normals = np.array([0.3, 5, 24, 25, 400, 1e6]), np.linspace(-4, 4, 17)[:, None].repeat(6, axis=1)
+    factor, law = Gamma(np.arange(6), np.log(shape), shape, 1.0), stats.loggamma(shape)
+    points = factor.transport(normals)
+    assert_allclose(stats.norm.ppf(law.cdf(points)), normals, atol=1e-5)
+    assert_allclose(factor.measure(points)[0], law.logpdf(points).sum(1), atol=1e-7)
 
 
 def one_parameter_problem(name, stationary):

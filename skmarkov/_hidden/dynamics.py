@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from skmarkov._hidden.capacity import check_words
 from skmarkov._recursions import Trellis
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Entrywise, Parameter, RootSimplex, Simplex
@@ -20,6 +21,7 @@ class Dynamics(ABC):
 
     def __init__(self, shift: Shift, order: int, learns_start: bool, window: int, length: int = 1) -> None:
         self.shift, self.order, self.learns_start = shift, order, learns_start
+        check_words(shift, max(order, window, length))
         self.graph = shift.graph(order)
         self.edge_words = np.c_[self.graph.words[self.graph.source], self.graph.symbol]
         lifted = shift.graph(max(order, window, length))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from skmarkov._hidden.model import HiddenModel, take
 from skmarkov._hidden.observations import Observations
@@ -19,6 +20,11 @@ IMPOSSIBLE = (
     "The data are impossible under every parameter: they, or the known `symbols`, need a forbidden word or a step "
     "that `fixed` gives probability 0. Allow that step, or use a loss that admits noise, such as 'zero_one'."
 )
+_TOO_SHARP = (
+    "beta times the total loss is about {:.2g}, so rounding would swamp the posterior. Lower `beta`, rescale X, or set "
+    "wild values, such as a code for 'missing', to NaN."
+)
+_MAX_HEIGHT = 1e13  # beyond it, doubles are more than 0.002 nats apart
 _TOO_FEW = (
     "The draws are worth only {:.0f} independent ones, and may miss part of the posterior. The data may not support "
     "this many parameters: lower `n_components` or `order`, or give a narrower `prior`."
@@ -64,7 +70,9 @@ class Job(NamedTuple):
 
     def starts(self, symmetry: Symmetry) -> Climbers:
         """Return points near the modes that matter, best first."""
-        return Search(self.model, symmetry, self.rng, self.report).run(self.data, self.is_label)
+        found = Search(self.model, symmetry, self.rng, self.report).run(self.data, self.is_label)
+        _check_height(found.values[0])
+        return found
 
     def thin(self, weights: Array) -> tuple[Array, Array]:
         """Return the indices and weights of the draws to keep."""
@@ -75,13 +83,21 @@ class Job(NamedTuple):
         return kept, copies / self.n_kept
 
 
-def enumerate_atoms(job: Job, points: Array, log_prior: Array) -> Fit:
+def _check_height(log_density: float) -> None:
+    if not np.isfinite(log_density):
+        raise ValueError(IMPOSSIBLE)
+    if abs(log_density) > _MAX_HEIGHT:
+        raise ValueError(_TOO_SHARP.format(-log_density))
+
+
+def enumerate_atoms(job: Job) -> Fit:
     """Weigh every one of finitely many parameters."""
+    points, log_prior = job.model.space.atoms()  # type: ignore[misc]
     draws = job.model.space.constrain(points)
     log_partitions = job.model.partition_function(job.data)(draws)
     if not np.isfinite(total := float(log_sum_exp(log_partitions + log_prior))):
         raise ValueError(IMPOSSIBLE)
-    weights = np.exp(log_partitions + log_prior - total)
+    weights = softmax(log_partitions - total + log_prior)
     if len(points) > 1 and (symmetry := Symmetry(job.model, job.data)).log_count:
         orders = symmetry.aligner(take(draws, [weights.argmax()]))(draws)
         draws = symmetry.sort(symmetry.relabel(draws, orders), weights)
@@ -93,8 +109,7 @@ def sample(job: Job) -> Fit:
     """Sample one labelling of the symbols, and count the others."""
     model, symmetry, log_density = job.model, Symmetry(job.model, job.data), job.model.log_posterior(job.data)
     width = min(0.1, len(job.data.rows) ** -0.5)
-    if not (modes := find_modes(log_density, job.starts(symmetry).points, width)):
-        raise ValueError(IMPOSSIBLE)
+    modes = find_modes(log_density, job.starts(symmetry).points, width)
     job.report("modes")
     if symmetry.log_count:
         log_density, modes = _one_labelling(log_density, modes, symmetry, job.rng)
@@ -136,11 +151,9 @@ def approximate(job: Job) -> Fit:
     """Draw from the widened mean-field approximation around the best mode; log Z is then its lower bound."""
     model, symmetry, log_density = job.model, Symmetry(job.model, job.data), job.model.log_posterior(job.data)
     starts, heights = job.starts(symmetry)
-    if not np.isfinite(heights[0]):
-        raise ValueError(IMPOSSIBLE)
     normal = fit_normal(model, job.data, starts[0], job.rng, job.report)
-    points, log_q = normal.draw(2 * job.min_ess, job.rng)
-    weights, kept = np.full(len(points), 1 / len(points)), np.arange(min(job.n_kept, len(points)))
+    points, log_q = normal.draw(max(2 * job.min_ess, job.n_kept), job.rng)
+    weights, kept = np.full(len(points), 1 / len(points)), np.arange(job.n_kept)
     elbo = float(np.mean(log_density(points[kept]) - log_q[kept]))
     divergence = float(np.mean(log_q[kept] - model.space.log_density(points[kept])))
     is_alone = not np.any(heights[1:] > heights[0] - 3)
@@ -151,3 +164,6 @@ def approximate(job: Job) -> Fit:
     return Fit(
         draws, weights, kept, kept_weights, divergence, total, effective_size(np.log(weights)), normal.n_iter, trouble
     )
+
+
+METHODS = {"exact": enumerate_atoms, "sample": sample, "vb": approximate}

@@ -75,6 +75,11 @@ class HiddenModel:
         """The window (S,) that each state shows to the loss."""
         return self.dynamics.trellis.window
 
+    @property
+    def centre(self) -> Draws:
+        """One draw from the middle of the prior, under which every move that can be possible is."""
+        return self.space.constrain(np.zeros((1, self.space.size)))
+
     def losses(self, draws: Draws, rows: Array, known: Array | None = None) -> Callable[[slice], Array]:
         """Return the function from a slice of `rows` to their losses (T, W, m), infinite against a `known` symbol."""
         evaluate, count = self.loss.evaluator(draws), n_draws(draws)
@@ -136,18 +141,36 @@ class HiddenModel:
 
     def _counted(self, data: Observations) -> tuple[Observations, Array | None]:
         """Where the symbols themselves are seen, swap all but the first context of each sequence for edge counts."""
+        if not (self.loss.is_noiseless and data.known is None and np.all(data.rows < self.n_symbols)):
+            return data, None
+        rows, edges = self._moves(data)
+        if np.any(edges < 0):
+            return data, None
+        heads = data.take(np.delete(np.arange(len(data.rows)), rows))
+        return heads, np.bincount(edges, minlength=len(self.dynamics.edge_words))
+
+    def _moves(self, data: Observations) -> tuple[Array, Array]:
+        """Return the rows whose symbol and whole context are seen, and the edge that each takes: -1 if forbidden."""
         codes, order = data.rows[:, 0, 0], self.dynamics.order
-        if not (
-            self.loss.is_noiseless and data.known is None and len(codes) > order and np.all(codes < self.n_symbols)
-        ):
-            return data, None
-        sequence = np.cumsum(data.restart)
-        has_context = sequence[order:] == sequence[:-order]
-        edges = self.dynamics.shift.index(np.lib.stride_tricks.sliding_window_view(codes.astype(np.intp), order + 1))
-        if np.any(edges[has_context] < 0):
-            return data, None
-        heads = data.take(np.flatnonzero(np.r_[np.ones(order, bool), ~has_context]))
-        return heads, np.bincount(edges[has_context], minlength=len(self.dynamics.edge_words))
+        is_seen = codes < self.n_symbols
+        run = np.cumsum(data.restart | ~is_seen | ~np.roll(is_seen, 1))
+        rows = order + np.flatnonzero(run[order:] == run[:-order])
+        return rows, self.dynamics.shift.index(codes[rows[:, None] + np.arange(-order, 1)].astype(np.intp))
+
+    def impossible_moves(self, data: Observations) -> Array:
+        """Where the symbols themselves are seen, return the rows that complete a word which no parameter allows."""
+        if not self.loss.is_noiseless:
+            return np.empty(0, np.intp)
+        rows, edges = self._moves(data)
+        is_barred = self.dynamics.edge_probability(self.centre)[0] == 0
+        rows = rows[(edges < 0) | is_barred[edges]]
+        return rows[np.diff(rows, prepend=-self.dynamics.order) >= self.dynamics.order]  # a short word shows repeatedly
+
+    def subsample(self, data: Observations, size: int) -> Observations:
+        """Return about `size` rows, or all of them if the seams between the stretches would be impossible."""
+        sample = data.subsample(size)
+        is_possible = sample is data or np.isfinite(self.log_posterior(sample)(np.zeros((1, self.space.size)))[0])
+        return sample if is_possible else data
 
     def expectations(self, recursion: Recursion, by_window: bool = False) -> Expectations:
         """Smooth, with weights for each symbol or each window."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmarkov._hidden.capacity import check_values
 from skmarkov._typing import Array
 from skmarkov.losses import Loss
 
@@ -26,6 +27,7 @@ class Observations(NamedTuple):
         cls, values: Array, offsets: Array, loss: Loss, known: Array | None = None, past: Array | None = None
     ) -> "Observations":
         """Arrange values (n, D). With `past` (lags, D), the first sequence continues one that ended in those rows."""
+        check_values(values, loss.n_lags)
         loss.check(values)
         restart = np.zeros(len(values), bool)
         restart[offsets[(past is not None) : -1]] = True

@@ -1,10 +1,12 @@
 """What a fitted hidden model says about data: averages of the recursion over posterior draws."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmarkov._hidden.capacity import check_numbers
 from skmarkov._hidden.model import HiddenModel, summing, take
 from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion
@@ -106,6 +108,7 @@ class Predictor(NamedTuple):
 
     def paths(self, data: Observations, n_paths: int, rng: np.random.Generator) -> Array:
         """Return the states (n, n_paths) of paths from the joint posterior."""
+        check_numbers(n_paths * len(data.rows), "Lower `n_paths`.")
         lanes = rng.choice(len(self.weights), n_paths, p=self.weights)
         used, lanes = np.unique(lanes, return_inverse=True)
         states, log_partition = self.model.recursion(take(self.draws, used), data).draw_paths(lanes, rng)
@@ -133,13 +136,20 @@ class Predictor(NamedTuple):
 
     def simulate(self, n_steps: int, n_columns: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return values (n_steps, D) and their symbols (n_steps,) under one random draw."""
+        check_numbers(n_steps * (n_columns + len(self.model.symbol)), "Lower `n_samples`.")
         one = Predictor(self.model, take(self.draws, [rng.choice(len(self.weights), p=self.weights)]), np.ones(1))
         states = one._unobserved(n_steps).draw_paths(np.zeros(1, np.intp), rng)[0]
         windows, past = self.model.window[states], np.full((self.model.loss.n_lags, n_columns), np.nan)
         return self.model.loss.simulate(one.draws, windows, past, rng)[:, 0], self.model.symbol[states[:, 0]]
 
-    def forecast(self, data: Observations, horizon: int, rng: np.random.Generator) -> Any:
-        """Return the forecast that follows one sequence."""
+    def forecasts(self, data: Observations, horizon: int, n_outputs: int, rng: np.random.Generator) -> list:
+        """Return the forecast that follows each sequence, for data with `n_outputs` numbers and labels in all."""
+        ends = [*np.flatnonzero(data.restart), len(data.rows)]
+        width = _FORECAST_PATHS * n_outputs * (len(ends) - 1) + len(self.model.symbol) * len(self.weights)
+        check_numbers(horizon * width, "Lower `horizon`, or forecast fewer sequences at a time.")
+        return [self._forecast(data.take(slice(*rows)), horizon, rng) for rows in pairwise(ends)]
+
+    def _forecast(self, data: Observations, horizon: int, rng: np.random.Generator) -> Any:
         for block in self.model.recursion(self.draws, data).forward(keep=False):
             check_possible(block.shift.min())
             entry = block.log_next

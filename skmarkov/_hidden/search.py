@@ -40,14 +40,13 @@ class Search:
         self, model: HiddenModel, symmetry: Symmetry, rng: np.random.Generator, report: Callable[[str], None]
     ) -> None:
         self.model, self.space, self.symmetry, self.rng, self.report = model, model.space, symmetry, rng, report
-        self.centre = model.space.constrain(np.zeros((1, model.space.size)))
         self.estimated: set[str] = set()
 
     def run(self, data: Observations, is_label: Array) -> Climbers:
         """Return a few distinct points."""
-        if self.model.loss.is_noiseless:  # few modes, and a seam in a subsample could spell a forbidden word
+        if self.model.loss.is_noiseless:  # the data show the symbols, so there is nothing to guess
             return self._distinct(self._screen(self._climb(np.zeros((1, self.space.size)), data), data), data)
-        sample = data.subsample(max(2000, 500 * self.model.n_symbols, 5 * self.space.size))
+        sample = self.model.subsample(data, max(2000, 500 * self.model.n_symbols, 5 * self.space.size))
         points = guesses.features(sample.rows[:, 0], is_label, self.rng)
         found = self._from_guesses(
             guesses.first_guesses(points, sample.restart, self.model.n_symbols, self.rng), sample
@@ -94,7 +93,7 @@ class Search:
 
     def _from_guesses(self, memberships: Array, data: Observations, rival: float = -np.inf) -> Climbers:
         """Make the guesses (n, K, m) agree with the shift and the known symbols, fit each, and climb."""
-        model, draws = self.model, take(self.centre, [0] * memberships.shape[2])
+        model, draws = self.model, take(self.model.centre, [0] * memberships.shape[2])
         last = model.dynamics.windows[:, -1]
         doubt = -np.log(0.02 / model.n_symbols + memberships[:, last])
         if data.known is not None:

@@ -1,26 +1,23 @@
-"""From the user's settings and labels to the objects of a hidden model, and back; with the limits on their size."""
+"""From the user's settings and labels to the objects of a hidden model, and back."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from skmarkov._hidden import methods
+from skmarkov._hidden.capacity import MAX_SYMBOLS
 from skmarkov._hidden.dynamics import Dynamics
 from skmarkov._hidden.model import HiddenModel
+from skmarkov._hidden.observations import Observations
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.losses import ByColumns, Custom, Loss
 from skmarkov.losses.registry import as_loss
-from skmarkov.parameters import Parameter, ParameterSpace, Real, Simplex
+from skmarkov.parameters import Covariance, Finite, Parameter, ParameterSpace, Real, Simplex
 from skmarkov.thermo import Shift
 
-MAX_SYMBOLS = 1000
-MAX_ESS = 1_000_000
-MAX_HORIZON = 10_000
-MAX_SAMPLED = 200
-MAX_PARAMETERS = 10_000
 _SAMPLED_BY_DEFAULT = 60
 
 
@@ -52,19 +49,42 @@ def copied(estimator: Any) -> Any:
     return None if estimator is None else clone(estimator)
 
 
-def make_shift(named: Table | None, n_components: int | None, forbidden: Any, learns_start: bool) -> Shift:
-    """Return the shift on 0, 1, ..., unless a table of `named` symbols calls them something else."""
-    symbols: Any = n_components or 2
-    if named is not None and len(labels := named.labels(0)):
-        are_codes = named.kinds[0] == "integer" and labels[0] >= 0 and labels[-1] < symbols
-        if not are_codes and n_components not in (None, len(labels)):
-            raise ValueError(
-                f"n_components is {n_components}, but {len(labels)} symbols are observed: {labels[:10].tolist()}. "
-                "Leave n_components unset, or number the symbols from 0 if some are never observed."
-            )
-        symbols = symbols if are_codes else labels
-        if len(labels) > MAX_SYMBOLS:
-            raise ValueError(f"{len(labels):,} symbols are observed, past the limit of {MAX_SYMBOLS:,}. Group them.")
+def observed_symbols(table: Table, n_components: int | None) -> Any:
+    """Return the symbols 0, 1, ... by their number, unless the first column of a table calls them something else."""
+    labels, size = table.labels(0), n_components or 2
+    if not len(labels) or (table.kinds[0] == "integer" and labels[0] >= 0 and labels[-1] < size):
+        return size
+    if len(labels) > MAX_SYMBOLS:
+        raise ValueError(f"{len(labels):,} symbols are observed, past the limit of {MAX_SYMBOLS:,}. Group them.")
+    if n_components not in (None, len(labels)):
+        raise ValueError(
+            f"n_components is {n_components}, but {len(labels)} symbols are observed: {labels[:10].tolist()}. "
+            "Leave n_components unset, or number the symbols from 0 if some are never observed."
+        )
+    return labels
+
+
+def named_symbols(known: Table | None, n_components: int | None) -> Any:
+    """Return the symbols that the user's `symbols` name, followed by unnamed ones up to `n_components`."""
+    size = n_components or 2
+    if known is None or not len(labels := known.labels(0).tolist()):
+        return size
+    if known.kinds[0] == "real":
+        raise ValueError("`symbols` holds fractions. Give whole numbers or labels, and NaN or None where unknown.")
+    if -1 in labels and len(labels) != n_components and known.codes(0, labels).min() >= 0:
+        raise ValueError(
+            "`symbols` holds -1. Mark unknown rows by NaN or None; if -1 is a symbol, pass their number as n_components."
+        )
+    if len(labels) >= size:
+        return observed_symbols(known, n_components)
+    if known.kinds[0] == "integer":
+        return sorted(labels + [code for code in range(size) if code not in labels][: size - len(labels)])
+    spare = [name for name in ["other", *(f"other {i}" for i in range(2, size + 1))] if name not in labels]
+    return labels + spare[: size - len(labels)]
+
+
+def make_shift(symbols: Any, forbidden: Any, learns_start: bool) -> Shift:
+    """Return the shift, which must mix unless the start is learned."""
     shift = Shift(symbols, () if forbidden is None else forbidden, one_sided=learns_start)
     if not learns_start and not (shift.is_mixing and len(shift.words(1)) == shift.n_symbols):
         raise ValueError(
@@ -88,28 +108,42 @@ def joined(of_dynamics: dict[str, Parameter], of_loss: dict[str, Parameter]) -> 
     return of_loss | of_dynamics
 
 
-def check_model(model: HiddenModel, method: str) -> None:
-    """Refuse a model that is too large for the method, or whose fixed transitions leave its start undefined."""
-    size = model.space.size
-    if size > MAX_PARAMETERS or (method == "sample" and size > MAX_SAMPLED):
-        raise ValueError(
-            f"The model has {size:,} free parameters. The limit is {MAX_SAMPLED} for method='sample' and "
-            f"{MAX_PARAMETERS:,} for method='vb'. Lower `n_components` or `order`, or use a `potential`."
-        )
+def check_start(model: HiddenModel) -> None:
+    """Refuse a model whose fixed transitions leave its start undefined."""
     if "transition" in model.space:
         try:
-            model.dynamics.laws(model.space.constrain(np.zeros((1, size))))
+            model.dynamics.laws(model.centre)
         except ValueError as error:
             raise ValueError("The `fixed` transitions have several stationary laws. Pass initial='learn'.") from error
 
 
-def run(job: methods.Job, method: str) -> tuple[str, methods.Fit]:
-    """Choose a method if the user did not, and return its name and its result."""
-    if (atoms := job.model.space.atoms()) is not None:
-        return "exact", methods.enumerate_atoms(job, *atoms)
-    if method == "sample" or (method == "auto" and job.model.space.size <= _SAMPLED_BY_DEFAULT):
-        return "sample", methods.sample(job)
-    return "vb", methods.approximate(job)
+def choose_method(space: ParameterSpace, method: str) -> str:
+    """Return the name of the method to use."""
+    if space.atoms() is not None:
+        return "exact"
+    is_discrete = any(isinstance(parameter, Finite) and parameter.size for parameter in space.values())
+    if is_discrete and method == "vb":
+        raise ValueError("A normal approximation cannot follow a discrete `prior`. Use method='sample'.")
+    if method == "auto":
+        return "sample" if is_discrete or space.size <= _SAMPLED_BY_DEFAULT else "vb"
+    return method
+
+
+def cut_at_seams(model: HiddenModel, data: Observations) -> Observations:
+    """Start a new sequence at each observed move that is impossible, as cross-validation leaves, if they are rare."""
+    if not (seams := model.impossible_moves(data)).size:
+        return data
+    begins = np.flatnonzero(data.restart[: seams[0]])
+    word = data.rows[seams[0] - model.dynamics.order : seams[0] + 1, 0, 0].astype(np.intp)
+    n_moves = np.count_nonzero(~data.restart)
+    found = (
+        f"{len(seams):,} of {n_moves:,} moves are impossible under `forbidden` and `fixed`. The first spells "
+        f"{model.dynamics.shift.symbols[word].tolist()}, at row {seams[0] - begins[-1]} of sequence {len(begins) - 1}."
+    )
+    if len(seams) > max(min(2, n_moves / 8), n_moves / 100):
+        raise ValueError(f"{found} Allow them, use a loss that admits noise ('zero_one'), or pass sequences as a list.")
+    warnings.warn(f"{found} Each starts a new sequence.", UserWarning, stacklevel=4)
+    return data._replace(restart=data.restart | np.isin(np.arange(len(data.rows)), seams))
 
 
 def as_draws(params: Mapping[str, Any], space: ParameterSpace) -> Draws:
@@ -129,6 +163,8 @@ def as_draws(params: Mapping[str, Any], space: ParameterSpace) -> Draws:
         if not (is_law and np.all(np.isfinite(values) & (values >= low) & (values <= high))):
             raise ValueError(f"params[{name!r}] must be finite and lie from {low} to {high}; probabilities sum to 1.")
         draws[name] = values.reshape(count, *parameter.shape)
+        if isinstance(parameter, Covariance) and not parameter.admits(draws[name]):
+            raise ValueError(f"params[{name!r}] must hold symmetric, positive definite matrices.")
     return draws
 
 

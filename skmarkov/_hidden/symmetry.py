@@ -24,18 +24,23 @@ class Symmetry:
 
     def __init__(self, model: HiddenModel, data: Observations) -> None:
         self.model, size = model, model.n_symbols
-        self._rows = data.usable[np.flatnonzero(~np.isnan(data.usable[:10_000, 0]).all(1))[:20]]
-        self._known = np.unique(data.known[data.known >= 0]) if data.known is not None else np.empty(0, np.intp)
+        self._rows, self._known = _varied(data.usable), np.arange(size if model.loss.observes_symbols else 0)
+        if data.known is not None:
+            self._known = np.union1d(self._known, data.known[data.known >= 0])
         self._probe = model.space.sample(3, random_state=0)
         self._probed = self._measure(self._probe)
         classes: list[list[int]] = []
+        colours = self._colours()
         for k in range(size):
-            home = next((members for members in classes if self._keeps(_swap(size, members[0], k))), None)
+            swaps = ((members, _swap(size, members[0], k)) for members in classes)
+            home = next(
+                (at for at, swap in swaps if _agree(colours[k, swap], colours[at[0]]) and self._keeps(swap)), None
+            )
             classes.append([k]) if home is None else home.append(k)
         self.classes = [np.array(members) for members in classes]
         self.cosets = [np.arange(size)]
         if len(classes) > 1:
-            self.cosets += filter(self._keeps, islice(self._candidates([], self._colours()), 1, _MAX_COSETS))
+            self.cosets += filter(self._keeps, islice(self._candidates([], colours), 1, _MAX_COSETS))
 
     @property
     def is_full(self) -> bool:
@@ -50,11 +55,7 @@ class Symmetry:
     def _measure(self, draws: Draws) -> tuple[Array, Array, Array]:
         """Return the draws' log prior, edge probabilities and losses."""
         model = self.model
-        losses = (
-            model.losses(draws, self._rows)(slice(None))
-            if len(self._rows)
-            else np.zeros((1, len(model.dynamics.windows), 1))
-        )
+        losses = model.losses(draws, self._rows)(slice(None))
         return model.space.log_density(model.space.unconstrain(draws)), model.dynamics.edge_probability(draws), losses
 
     def _keeps(self, order: Array) -> bool:
@@ -72,7 +73,7 @@ class Symmetry:
     def _colours(self) -> Array:
         """Return a number for each pair of symbols (K, K) that every symmetry keeps, from the prior's centre."""
         dynamics, size = self.model.dynamics, self.model.n_symbols
-        _, probability, losses = self._measure(self.model.space.constrain(np.zeros((1, self.model.space.size))))
+        _, probability, losses = self._measure(self.model.centre)
         colours = np.diag(np.bincount(dynamics.windows[:, -1], np.arctan(losses[..., 0]).sum(0), size))
         np.add.at(colours, tuple(dynamics.edge_words[:, -2:].T), probability[0])
         colours[self._known, self._known] += 100 * np.pi * (1 + self._known)
@@ -89,7 +90,7 @@ class Symmetry:
         for other in self.classes:
             if len(other) == len(members) and other[rank] not in begun and (not rank or begun[members[0]] == other[0]):
                 order = [*begun, other[rank]]
-                if _agree(colours[np.ix_(order, order)], colours[: k + 1, : k + 1]):
+                if all(_agree(side[order[k], order], side[k, : k + 1]) for side in (colours, colours.T)):
                     yield from self._candidates(order, colours)
 
     def match(self, costs: Array) -> Array:
@@ -153,6 +154,14 @@ class Symmetry:
         means = np.tensordot(weights[weights > 0], self._traits(take(draws, weights > 0)), 1)
         ranks = np.argsort(np.lexsort(means.T[::-1]))
         return self.model.relabel(draws, self.match(np.subtract.outer(self.cosets[0], ranks)[None] ** 2.0)[0])
+
+
+def _varied(rows: Array) -> Array:
+    """Return rows from all over the data, and each column's extremes: a loss may tell symbols apart on a few only."""
+    values = rows[:, 0]
+    extremes = [np.argmax(values == pick.reduce(values), axis=0) for pick in (np.fmin, np.fmax)]
+    used = np.flatnonzero(~np.isnan(values).all(1))
+    return rows[np.union1d(extremes, used[np.linspace(0, len(used) - 1, 50).astype(np.intp)])]
 
 
 def _swap(size: int, i: int, j: int) -> Array:

@@ -53,6 +53,7 @@ def loss_certificate(
         reason = "A step has infinite loss." if n_steps else "No step could be scored."
         return Certificate(math.inf, confidence, quantity, assumptions, n_steps, notes=(reason,))
 
+    divergence = max(divergence, 0.0)  # an estimate can fall below 0; raising it only loosens the bound
     cap, width, cap_price = (1.0, 1.0, 0.0) if unit_range else _cover(lowest.min(), highest.max())
     variation = weights @ (scatter + (first - cap + width / 2) ** 2) / width**2
     halvings = np.arange(1, 121)

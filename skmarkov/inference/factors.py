@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 from scipy import special
 
 from skmarkov._typing import Array
 
 MAX_CORRELATED = 30  # past this many coordinates, a Gaussian factor keeps the correlations that it started with
+_ASYMPTOTIC = 25  # from this shape on, a series gives Gamma quantiles to 1e-5 of a standard deviation
 _SHARPEST = 1e20  # past this shape, the spread of a Gamma is lost to rounding
 
 
@@ -187,7 +189,24 @@ def _log_peak(shape: Array) -> float:
 
 
 def _log_gamma_quantile(shape: Array, normals: Array) -> Array:
-    """Return the logs of the Gamma quantiles at the levels of standard normal numbers, accurately in both tails."""
+    """Return the logs of the quantiles of Gamma laws (k,) at the levels of standard normal numbers (m, k)."""
+    logs, is_large = np.empty(normals.shape), shape >= _ASYMPTOTIC
+    if is_large.any():
+        logs[:, is_large] = _by_series(shape[is_large], normals[:, is_large])
+    if not is_large.all():
+        logs[:, ~is_large] = _by_inversion(shape[~is_large], normals[:, ~is_large])
+    return logs
+
+
+def _by_series(shape: Array, normals: Array) -> Array:
+    """Use Temme's expansion, which is many times faster than inversion."""
+    eta = normals / np.sqrt(shape)
+    first, second = -1 / 3 + eta * (1 / 36 + eta * (1 / 1620 - eta * 7 / 6480)), -7 / 405 - eta * 7 / 2592
+    eta = eta + (first + second / shape) / shape
+    return np.log(shape) + polyval(eta, [0, 1, -1 / 6, 1 / 36, -1 / 270, 1 / 4320, 1 / 17010])
+
+
+def _by_inversion(shape: Array, normals: Array) -> Array:
     shapes, tails, is_low = np.broadcast_to(shape, normals.shape), special.ndtr(-abs(normals)), normals < 4
     quantiles = special.gammaincinv(shapes, np.where(normals < 0, tails, 1 - tails))
     quantiles[~is_low] = special.gammainccinv(shapes[~is_low], tails[~is_low])

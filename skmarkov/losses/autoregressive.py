@@ -13,6 +13,8 @@ from skmarkov.losses.gaussian import HALF_LOG_2PI
 from skmarkov.losses.location import location_parameter, scale_parameter
 from skmarkov.parameters import Parameter, Real, Units
 
+MAX_LAGS = 1000
+
 
 class LinearLoss(Loss):
     """A Gaussian loss around a linear function of the earlier rows, with independent noise in each column.
@@ -27,7 +29,7 @@ class LinearLoss(Loss):
 
     @property
     def n_lags(self) -> int:
-        return check_count(self.order, "order")
+        return check_count(self.order, "order", MAX_LAGS)
 
     @abstractmethod
     def _level(self, params: Draws, coef: Array) -> Array:

@@ -156,6 +156,10 @@ class Loss(BaseEstimator, ABC):
     def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
         """Learn what :meth:`simulate` needs beyond the parameters, from one draw and its path of windows (T,)."""
 
+    def advice(self) -> str | None:
+        """Return a warning if, once calibrated, the loss is far too steep for the default `beta`."""
+        return None
+
     def _per_window(self, values: Array, is_per_symbol: bool = True) -> Array:
         """Spread values (m, K, ...), or shared ones (m, ...), over the windows: (m, W, ...)."""
         if is_per_symbol:

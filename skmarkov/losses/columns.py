@@ -101,6 +101,9 @@ class ByColumns(Loss):
         for _, loss, columns, own in self._parts(params):
             loss.calibrate(own, rows[..., columns], windows)
 
+    def advice(self) -> str | None:
+        return next(filter(None, (loss.advice() for loss in self.losses_.values())), None)
+
     def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
         values = np.empty((*windows.shape, past.shape[1]))
         for _, loss, columns, own in self._parts(params):

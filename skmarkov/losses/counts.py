@@ -7,6 +7,8 @@ from skmarkov._typing import Array, Draws
 from skmarkov.losses.base import Evaluator, Loss, Setting, along, weighted_sums
 from skmarkov.parameters import Parameter, Positive, integer_price
 
+MAX_TOTAL = 1e14
+
 
 class Poisson(Loss):
     """The negative log probability of independent Poisson counts, with parameter ``rate`` (n_symbols, n_columns)."""
@@ -18,6 +20,11 @@ class Poisson(Loss):
             raise ValueError(
                 f"The Poisson loss needs counts (0, 1, 2, ...), but column {column!r} holds {values[is_wrong][0]:g}. "
                 'Use loss="gaussian" for measurements.'
+            )
+        if (total := np.nansum(values)) > MAX_TOTAL:
+            raise ValueError(
+                f"The counts add up to {total:.3g}, past the limit of {MAX_TOTAL:g} at which rounding swamps the "
+                'Poisson loss. Use loss="gaussian", or set wild values to NaN.'
             )
 
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
@@ -44,4 +51,4 @@ class Poisson(Loss):
 
     def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
         rate = along(self._per_window(params["rate"]), windows)
-        return rate if rng is None else rng.poisson(rate)
+        return rate if rng is None else rng.poisson(np.minimum(rate, 1e18))  # NumPy's limit

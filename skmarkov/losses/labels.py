@@ -85,7 +85,12 @@ class Categorical(LabelLoss):
 
     def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
         found = super().encoding(table, columns)
-        return found if self.labels is None else [np.asarray(self.labels)]
+        if self.labels is None:
+            return found
+        labels = np.asarray(self.labels)
+        if labels.ndim != 1 or len(set(labels.tolist())) < len(labels):
+            raise ValueError(f"`labels` must be a list that holds each label once; got {self.labels!r}.")
+        return [labels]
 
     def closed_columns(self) -> list[int]:
         return [] if self.labels is None else [0]

@@ -100,6 +100,18 @@ class LocationLoss(Loss):
         residuals[0, np.isnan(residuals).all(0)] = 0
         self.residuals_ = np.nanquantile(residuals, levels, axis=0)
 
+    def advice(self) -> str | None:
+        if (
+            not hasattr(self, "residuals_")
+            or (typical := np.median(self._penalty(self.residuals_.copy()), 0).max()) < 5
+        ):
+            return None
+        return (
+            f"{type(self).__name__} has no scale of its own, and in the units of X a typical row costs {typical:.3g}, "
+            f"so with beta=1 the intervals are far too narrow. Try beta={0.3 / typical:.1g}, standardise X, or use "
+            "loss='gaussian' or 'student_t'."
+        )
+
     def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
         location = along(self._per_window(params["location"]), windows)
         if rng is None:

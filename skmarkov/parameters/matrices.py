@@ -253,10 +253,16 @@ class Covariance(Parameter):
         changed.distribution = prior
         return changed
 
+    @staticmethod
+    def admits(matrices: Array) -> bool:
+        """Tell whether all of some matrices (..., n_columns, n_columns) are symmetric and positive definite."""
+        variances = np.einsum("...ii->...i", matrices)
+        if not (np.isfinite(matrices).all() and np.all(variances > 0)):
+            return False
+        correlations = matrices / np.sqrt(variances[..., None]) / np.sqrt(variances[..., None, :])
+        return np.allclose(correlations, correlations.mT) and bool(np.all(np.linalg.eigvalsh(correlations) > 0))
+
     def with_fixed(self, fixed: Array) -> Parameter:
-        known = fixed[~np.isnan(fixed).all(axis=(-2, -1))]
-        if not (
-            np.isfinite(known).all() and np.allclose(known, known.mT, atol=0) and np.all(np.linalg.eigvalsh(known) > 0)
-        ):
+        if not self.admits(fixed[~np.isnan(fixed).all(axis=(-2, -1))]):
             raise ValueError("each matrix must be symmetric and positive definite, or all NaN to leave it free")
         return super().with_fixed(fixed)
