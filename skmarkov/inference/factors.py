@@ -12,6 +12,7 @@ from skmarkov._typing import Array
 
 MAX_CORRELATED = 30  # past this many coordinates, a Gaussian factor keeps the correlations that it started with
 _ASYMPTOTIC = 25  # from this shape on, a series gives Gamma quantiles to 1e-5 of a standard deviation
+_LOG_RATIO = 0, 1, -1 / 6, 1 / 36, -1 / 270, 1 / 4320, 1 / 17010, -139 / 5443200, 1 / 204120  # Temme's log λ(η)
 _SHARPEST = 1e20  # past this shape, the spread of a Gamma is lost to rounding
 
 
@@ -201,9 +202,10 @@ def _log_gamma_quantile(shape: Array, normals: Array) -> Array:
 def _by_series(shape: Array, normals: Array) -> Array:
     """Use Temme's expansion, which is many times faster than inversion."""
     eta = normals / np.sqrt(shape)
-    first, second = -1 / 3 + eta * (1 / 36 + eta * (1 / 1620 - eta * 7 / 6480)), -7 / 405 - eta * 7 / 2592
-    eta = eta + (first + second / shape) / shape
-    return np.log(shape) + polyval(eta, [0, 1, -1 / 6, 1 / 36, -1 / 270, 1 / 4320, 1 / 17010])
+    first = polyval(eta, [-1 / 3, 1 / 36, 1 / 1620, -7 / 6480, 5 / 18144, -11 / 382725])
+    second = polyval(eta, [-7 / 405, -7 / 2592, 533 / 204120, -1579 / 2099520])
+    eta = eta + (first + (second + 449 / 102060 / shape) / shape) / shape
+    return np.log(shape) + polyval(eta, _LOG_RATIO)
 
 
 def _by_inversion(shape: Array, normals: Array) -> Array:

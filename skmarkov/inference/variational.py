@@ -17,7 +17,7 @@ from skmarkov.inference.modes import LogDensity
 from skmarkov.inference.products import Product
 
 MAX_ITER = 100
-_TOLERANCE = 5e-4  # a step that promises fewer nats of ELBO is the last
+_TOLERANCE = 1e-4  # a step that promises fewer nats of ELBO is the last
 _FRACTIONS = 0.4 ** np.arange(12)
 _HERMITE_NODES = 20
 
