@@ -36,9 +36,9 @@ def test_interval_widths_are_within_15_percent_of_the_samplers(settings, data):
     for name in exact.posterior_:
         widths = [np.subtract(*model.posterior_[name].interval(0.95)) for model in (fast, exact)]
         assert_allclose(*widths, rtol=0.15, err_msg=name)
-        assert np.all(
-            abs(fast.posterior_[name].mean() - exact.posterior_[name].mean()) < 0.4 * exact.posterior_[name].std()
-        )
+        offsets = abs(fast.posterior_[name].mean() - exact.posterior_[name].mean()) / exact.posterior_[name].std()
+        # A probability within two deviations of 0 is skewed, so its mode lies further from its mean.
+        assert offsets.max() < (0.55 if settings.get("order") == 2 else 0.4)
     assert exact.log_partition_ - 1.5 < fast.elbo_ < exact.log_partition_ + 0.3
 
 

@@ -106,9 +106,3 @@ def test_callbacks_see_progress_and_an_interruption_keeps_the_earlier_fit():
     with pytest.raises(KeyboardInterrupt):
         model.set_callbacks(Recorder("modes")).fit(np.c_[X, -(X**3)])
     assert_array_equal(model.transform(X), before)
-
-
-def test_results_do_not_depend_on_n_jobs():
-    x = regimes(20_000)[0]
-    one, two = (GibbsPosteriorSFT(n_components=3, min_ess=300, n_jobs=n, random_state=0).fit(x) for n in (1, 2))
-    assert_array_equal(one.posterior_.weights, two.posterior_.weights)

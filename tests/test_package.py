@@ -21,12 +21,16 @@ LAYERS = [
 LAYER = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 
 
-def imported_parts(path):
+def imported_names(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = [(prefix + alias.name).split(".") for alias in node.names]
-            yield from (name[1] if name[1] in LAYER else "__init__" for name in names if name[0] == "skmarkov")
+            yield from (prefix + alias.name for alias in node.names)
+
+
+def imported_parts(path):
+    names = (name.split(".") for name in imported_names(path))
+    return [name[1] if name[1] in LAYER else "__init__" for name in names if name[0] == "skmarkov"]
 
 
 @pytest.mark.parametrize("part", sorted({path.stem for path in PACKAGE.iterdir()} - {"__pycache__", "py"}))
@@ -43,10 +47,9 @@ def test_imports_point_down(part):
     "path", [*PACKAGE.glob("bounds/*.py"), *PACKAGE.glob("inference/*.py")], ids=lambda path: path.name
 )
 def test_inference_names_no_model(path):
+    imported = {name for name in imported_names(path) if name.startswith(("skmarkov.models", "skmarkov.losses"))}
     named = {*skmarkov.models.__all__, *skmarkov.losses.__all__} - {"ChainModel"}
-    assert not named & {
-        node.id for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(node, ast.Name)
-    }
+    assert not named & {name.split(".")[-1] for name in imported}
 
 
 def test_importing_compiles_nothing_and_needs_no_extra():

@@ -107,13 +107,15 @@ class HiddenModel:
     def partition_function(self, data: Observations) -> Callable[[Draws], Array]:
         """Return the function from draws to their log Z (m,) on the data."""
         data, counts = self._counted(data)
+        # Backends share arguments by identity, so Dask's `scatter=[X]` needs X itself among them.
+        shared = counts, data.usable if data.values is None else data.values, np.flatnonzero(data.restart), data.known
 
         def log_partition(draws: Draws) -> Array:
             batches = [take(draws, where) for where in self.batches(n_draws(draws), data)]
-            n_tasks = min(effective_n_jobs(self.n_jobs), len(batches))
-            if n_tasks == 1 or n_draws(draws) * len(data.restart) * len(self.dynamics.edge) < _PARALLEL_WORK:
-                return np.concatenate([self._log_partition(batch, counts, *data[1:]) for batch in batches])
-            tasks = (delayed(self._log_partition)(batch, counts, *data[1:]) for batch in batches)
+            is_small = len(batches) == 1 or n_draws(draws) * len(data.rows) * len(self.dynamics.edge) < _PARALLEL_WORK
+            if is_small or effective_n_jobs(self.n_jobs) == 1:
+                return np.concatenate([self._log_partition(batch, *shared) for batch in batches])
+            tasks = (delayed(self._log_partition)(batch, *shared) for batch in batches)
             return np.concatenate(Parallel(self.n_jobs, prefer="threads")(tasks))
 
         return log_partition
@@ -130,9 +132,10 @@ class HiddenModel:
         return log_density
 
     def _log_partition(
-        self, draws: Draws, counts: Array | None, rows: Array, restart: Array, known: Array | None
+        self, draws: Draws, counts: Array | None, values: Array, begins: Array, known: Array | None
     ) -> Array:
-        """Take the data as plain arrays, which joblib's backends know how to share between tasks."""
+        rows, restart = values.reshape(len(values), -1, values.shape[-1]), np.zeros(len(values), bool)
+        restart[begins] = True
         total = self.recursion(draws, Observations(rows, rows, restart, known)).log_partition()
         if counts is not None:
             with np.errstate(divide="ignore"):

@@ -15,12 +15,14 @@ class Observations(NamedTuple):
     """Rows (n, 1 + lags, D) with their lags, of which `usable` lacks the values whose lags are missing.
 
     `restart` (n,) marks the first row of each sequence. `known` (n,) holds symbols given by the user, -1 elsewhere.
+    `values` (n, D), if not None, is the array of which `usable` is a view, and may be the user's own.
     """
 
     rows: Array
     usable: Array
     restart: Array
     known: Array | None = None
+    values: Array | None = None
 
     @classmethod
     def of(
@@ -37,7 +39,7 @@ class Observations(NamedTuple):
             rows = np.stack([padded[lags - lag : len(padded) - lag] for lag in range(lags + 1)], axis=1)
             for age in range(lags):
                 rows[np.flatnonzero(restart[: max(len(restart) - age, 0)]) + age, age + 1 :] = np.nan
-        return cls(rows, loss.usable(rows), restart, known)
+        return cls(rows, loss.usable(rows), restart, known, None if lags else values)
 
     @property
     def is_missing(self) -> Array:

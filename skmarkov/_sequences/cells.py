@@ -104,7 +104,7 @@ def from_one(X: Any, source: str) -> Cells:
 
 def from_array(values: Array, source: str, names: list[str] | None = None, declared: Sequence[int] = ()) -> Cells:
     check_shape(values.shape, source)
-    block = values.reshape(len(values), -1)
+    block = values if values.ndim == 2 else values[:, None]
     titles = _titles(names, block.shape[1], source)
     columns = [as_column(title, block[:, j], j in declared) for j, title in enumerate(titles)]
     return Cells(columns, names, block if block.dtype.kind in "iuf" else None)
