@@ -139,8 +139,9 @@ def assert_close(found, expected, tolerance=1e-7):
 def assert_alike(model, other, X, other_X, shift=0.0):
     """Check that two fits give the same scores, up to Monte Carlo error; `shift` is the log of a change of units."""
     assume(model.converged_ and other.converged_)
+    tolerance = 0.15 if hasattr(model, "predictive_draws_") else 0.05  # it averages over 256 draws only
     difference = flat(other.score_steps(other_X)) + shift - flat(model.score_steps(X))
-    assert np.nanmean(abs(difference)) < 0.05
+    assert np.nanmean(abs(difference)) < tolerance
 
 
 def long_frame(sequences):
@@ -202,7 +203,7 @@ def test_the_order_of_sequences_does_not_matter(case, data):
     order = data.draw(st.permutations(range(len(sequences))))
     model, shuffled = case.fit(sequences), [sequences[i] for i in order]
     assert_alike(model, case.fit(shuffled), sequences, sequences)
-    for name in row_methods(model):
+    for name in row_methods(model)[case.kind == "counts" and not case.is_hidden :]:  # a Kernel predicts by simulation
         results = getattr(model, name)(sequences)
         assert_allclose(flat(getattr(model, name)(shuffled)), flat([results[i] for i in order]), atol=1e-9)
 

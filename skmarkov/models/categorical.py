@@ -113,7 +113,11 @@ class CategoricalChain(ChainModel):
         self.rows_ = Contexts(statistics.labels, settings.order, keys, banned, spare.concentration)
         self.coords_ = {"context": self.rows_, "next": statistics.labels.tolist()}
         transition = Simplex(self.rows_.allowed(keys, settings.order), dims=("context", "next"))
-        return ParameterSpace({"transition": transition}, settings.prior, settings.fixed)
+        space: Any = ParameterSpace({"transition": transition}, settings.prior, settings.fixed)
+        # Ratios to the commonest outcome are the least correlated, and keep a mean-field fit free of the labels' names.
+        counts = np.bincount(*self.rows_.locate(statistics), transition.fixed.size).reshape(transition.shape)
+        space["transition"].chart_by(counts + counts.sum(0) / (counts.sum() + 1))
+        return space
 
     @property
     def contexts_(self) -> Array:
@@ -189,6 +193,14 @@ class CategoricalChain(ChainModel):
 
     def unpaid(self) -> tuple[str, ...]:
         return (f"it has no states but the {len(self.states_):,} seen",) if self.states is None else ()
+
+    def unseen_risk(self, statistics: Counts) -> float:
+        """Take the share of steps to a label reached only once for the mass of the unseen, as Good and Turing do."""
+        steps, n_steps = statistics.steps, statistics.n_steps
+        n_once = np.count_nonzero(np.bincount(steps.keys % len(statistics.labels), steps.counts) == 1)
+        if self.states is not None or not n_once:
+            return 0.0
+        return -2 * n_steps * np.log1p(-(n_once + 1) / n_steps) if n_once < n_steps else np.inf
 
     def _weights(self, belief: Belief) -> Array:
         """Return how likely each context is, when nothing is known of the past."""

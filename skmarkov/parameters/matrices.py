@@ -33,7 +33,11 @@ class Simplex(Parameter):
     def _pin(self, fixed: Array) -> None:
         self.fixed = fixed
         self.free = np.isnan(fixed).reshape(-1, self.shape[-1])
-        self.reference = self.shape[-1] - 1 - self.free[:, ::-1].argmax(1)
+        self.chart_by(np.arange(self.shape[-1]))
+
+    def chart_by(self, ranks: Array) -> None:
+        """Take the log ratios to each row's free entry of the highest rank; `ranks` (rows, outcomes) broadcasts."""
+        self.reference = np.where(self.free, ranks, -1).argmax(1)
         self.charted = self.free & (np.arange(self.shape[-1]) != self.reference[:, None])
 
     @property
