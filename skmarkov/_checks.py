@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
+MAX_NUMBERS = 250_000_000  # in one array: 2 GB
+
 
 def check_number(value: Any, name: str, low: float, high: float = np.inf, closed: str = "neither") -> None:
     """Check that a setting is a real number in an interval; `check_scalar` alone lets NaN through."""
@@ -18,6 +20,12 @@ def check_number(value: Any, name: str, low: float, high: float = np.inf, closed
 def check_count(value: Any, name: str, most: int | None = None) -> int:
     """Check that a setting is a whole number from 1 to `most`, and return it."""
     return int(check_scalar(value, name, Integral, min_val=1, max_val=most))
+
+
+def check_numbers(count: int, remedy: str, most: int = MAX_NUMBERS) -> None:
+    """Refuse to make an array of `count` numbers, if they are too many."""
+    if count > most:
+        raise ValueError(f"This needs an array of {count:,} numbers, past the limit of {most:,}. {remedy}")
 
 
 def check_option(value: Any, name: str, options: Collection[str]) -> None:

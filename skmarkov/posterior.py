@@ -203,7 +203,7 @@ class Posterior(Mapping[str, Any]):
             dims = self.prior[name].dims or [f"{name} axis {axis}" for axis in range(values.ndim - 1)]
             variables[name] = ("chain", "draw", *dims), values[None]
             coords |= {dim: list(self.coords[dim]) for dim in dims if dim in self.coords}
-        groups = {"posterior": xarray.Dataset(variables, coords)}
+        groups: dict[str, Any] = {"posterior": xarray.Dataset(variables, coords)}
         return (
             arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(groups)
         )
@@ -239,6 +239,7 @@ class WeightedDraws(Posterior):
         self.ess = ess
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
+        self.prior.check_draws(size)
         chosen = np.random.default_rng(random_state).choice(len(self.weights), size, p=self.weights)
         return {name: values[chosen] for name, values in self.draws.items()}
 

@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skmarkov._base import SequenceEstimator
-from skmarkov._checks import check_count, check_number, check_option
+from skmarkov._checks import check_count, check_number, check_numbers, check_option
 from skmarkov._sequences import Table
 from skmarkov._sequences.cells import is_collection
 from skmarkov._typing import Array, Seed
@@ -311,6 +311,7 @@ class TemperedVBMarkov(SequenceEstimator):
         ndarray of shape (n_steps, n_states), or a list of them
         """
         table = self._read(X)
+        check_numbers(table.n_rows * len(self.states_), "Pass fewer rows at a time, or use `predict`.")
         return table.restore(self._fitted_model().predict_proba(self.posterior_, self._runs(table)))
 
     def forecast(self, X: Any, horizon: int = 1, random_state: Seed = None) -> Any:
@@ -336,6 +337,7 @@ class TemperedVBMarkov(SequenceEstimator):
     def _forecast(self, runs: Runs, sequence: int, horizon: int, rng: np.random.Generator) -> Forecast | LabelForecast:
         history, gap = runs.history(sequence, self.model_.settings_.order)
         draws, mean, labels = self.model_.futures(self.posterior_, history, gap + horizon, rng)
+        check_numbers(draws.size * (len(runs.offsets) - 1), "Lower `horizon`, or forecast fewer sequences at a time.")
         if labels is None:
             return Forecast(draws[:, gap:], mean[gap:])
         return LabelForecast(draws[:, gap:], labels, mean[gap:])
@@ -355,6 +357,7 @@ class TemperedVBMarkov(SequenceEstimator):
         ndarray of shape (n_samples, n_columns)
         """
         model, n_steps = self._fitted_model(), check_count(n_samples, "n_samples")
+        check_numbers(n_steps * (self.n_features_in_ + 2), "Lower `n_samples`.")
         rng = self._rng(random_state)
         return model.simulate(self.posterior_, self.posterior_.sample(1, rng), n_steps, rng)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skmarkov._checks import check_numbers
 from skmarkov._typing import Array
 from skmarkov.parameters import ParameterSpace
 from skmarkov.thermo import Shift
@@ -16,7 +17,6 @@ MAX_ESS = 1_000_000
 MAX_STORED = 3 * 10**7  # min_ess, times the numbers in one draw
 MAX_HORIZON = 10_000
 MAX_PATHS = 1_000_000
-MAX_NUMBERS = 250_000_000  # in one array
 MAX_VALUE = 1e100  # so that sums of squares stay finite
 
 
@@ -46,12 +46,6 @@ def check_parameters(space: ParameterSpace, n_edges: int, method: str, min_ess: 
         )
     if space.size and min_ess > (most := MAX_STORED // max(n_edges, sum(own.fixed.size for own in space.values()))):
         raise ValueError(f"For a model of this size, the limit on min_ess is {most:,}. Lower it, or shrink the model.")
-
-
-def check_numbers(count: int, remedy: str) -> None:
-    """Refuse to make an array of `count` numbers, if they are too many."""
-    if count > MAX_NUMBERS:
-        raise ValueError(f"This needs an array of {count:,} numbers, past the limit of {MAX_NUMBERS:,}. {remedy}")
 
 
 def check_values(values: Array, n_lags: int) -> None:

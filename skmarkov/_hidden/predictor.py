@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skmarkov._hidden.capacity import check_numbers
+from skmarkov._checks import check_numbers
 from skmarkov._hidden.model import HiddenModel, summing, take
 from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import kl_div
 from sklearn.utils import check_scalar
 
+from skmarkov._checks import check_numbers
 from skmarkov._typing import Array
 from skmarkov.chains._validation import check_counts, require
 from skmarkov.chains.base import Chain, Drift
@@ -44,6 +45,7 @@ def birth_death_transition(birth: ArrayLike, n_states: int) -> Array:
     check_scalar(n_states, "n_states", Integral, min_val=2)
     birth = np.asarray(birth, dtype=np.float64)
     require((birth >= 0) & (birth <= 1), birth, "birth must lie in [0, 1]")
+    check_numbers(birth.size * int(n_states) ** 2, "Lower `n_states`, or pass fewer values of `birth`.")
     interior = np.arange(1, n_states - 1)
     transition = np.zeros((*birth.shape, n_states, n_states))
     transition[..., interior, interior + 1] = birth[..., None]

@@ -76,6 +76,7 @@ class VariationalPosterior(TemperedPosterior):
         self.product, self.is_smooth = product, model.is_smooth
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
+        self.prior.check_draws(size)
         normals = np.random.default_rng(random_state).standard_normal((size, self.product.n_normals))
         return self.prior.constrain(self.product.transport(normals))
 
@@ -165,6 +166,7 @@ class ConjugatePosterior(ExactPosterior):
         self.law, self.log_evidence = law, law.log_evidence
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
+        self.prior.check_draws(size)
         return self.law.sample(size, np.random.default_rng(random_state))
 
     def _weighted_draws(self) -> tuple[Draws, None]:

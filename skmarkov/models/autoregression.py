@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skmarkov._checks import check_numbers
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk, n_draws
@@ -247,6 +248,7 @@ class Autoregression(ChainModel):
         largest = max(horizon, len(self.statistics_.steps)) * self._side
         system = self.scaling_.system(belief.spread(int(np.clip(2**24 // largest, 64, _PATHS))))
         size = len(system.weights)
+        check_numbers(2 * size * horizon * self._side, "Lower `horizon`.")
         contexts, noise = self._contexts(belief, history, size, rng), rng.standard_normal((size, horizon, self._side))
         # Moving the draws' weights to their exact mean makes the first step's forecast equal to `predict`.
         centred = system._replace(weights=system.weights - system.weights.mean(0) + self._mean_weights(belief))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import differential_evolution, minimize
 
+from skmarkov._checks import check_numbers
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.models.base import Belief, ChainModel, Futures, log_mean_exp, n_draws
@@ -200,6 +201,7 @@ class Kernel(ChainModel):
         return self._values(means)
 
     def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+        check_numbers(_PATHS * horizon * self.n_columns_, "Lower `horizon`.")
         paths = self._paths(belief.spread(_PATHS), history, horizon, rng)
         return Futures(paths, paths.mean(0))
 

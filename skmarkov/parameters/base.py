@@ -1,12 +1,16 @@
 """What every parameter offers to inference."""
 
+import math
 from abc import ABC, abstractmethod
 from copy import copy
 from typing import Any
 
 import numpy as np
 
+from skmarkov._checks import check_numbers
 from skmarkov._typing import Array, Draws
+
+MAX_ENTRIES = 20_000_000  # of one parameter
 
 
 class Parameter(ABC):
@@ -27,6 +31,7 @@ class Parameter(ABC):
     """
 
     def __init__(self, shape: tuple[int, ...], dims: tuple[str, ...] = (), price: float = 0.0) -> None:
+        check_numbers(math.prod(shape), "Use fewer columns, lags or labels.", MAX_ENTRIES)
         self.shape = shape
         self.dims = dims
         self.price = price

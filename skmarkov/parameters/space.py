@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from skmarkov._checks import check_numbers
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.parameters.base import Parameter
 from skmarkov.parameters.entrywise import MAX_ATOMS, Finite
@@ -80,8 +81,13 @@ class ParameterSpace(Mapping[str, Parameter]):
         """Draw coordinates (n_draws, size) from the prior."""
         return np.hstack([parameter.draw(n_draws, rng) for parameter in self.values()])
 
+    def check_draws(self, size: int) -> None:
+        """Refuse more draws than memory is likely to hold."""
+        check_numbers(size * sum(parameter.fixed.size for parameter in self.values()), "Lower `size`.")
+
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
         """Draw a dict of values, draws first, from the prior."""
+        self.check_draws(size)
         return self.constrain(self.draw(size, np.random.default_rng(random_state)))
 
     def atoms(self) -> tuple[Array, Array] | None:

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from skmarkov._checks import check_count
+from skmarkov._checks import check_count, check_numbers
 from skmarkov._recursions import walk
 from skmarkov._typing import Array, Seed
 from skmarkov.thermo import _graphs
@@ -113,7 +113,7 @@ class MarkovMeasure:
 
     def sample(self, n_samples: int, random_state: Seed = None) -> Array:
         """Draw `n_samples` consecutive symbols, as labels, from a stationary start."""
-        check_count(n_samples, "n_samples")
+        check_numbers(3 * check_count(n_samples, "n_samples"), "Lower `n_samples`.")
         rng, graph = np.random.default_rng(random_state), self.shift.graph(self.order)
         first = rng.choice(len(graph.words), p=np.exp(self.log_stationary))
         edges = walk(graph.source, graph.target, self.transition, first, rng.random(n_samples))

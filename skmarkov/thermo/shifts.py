@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skmarkov._checks import check_numbers
 from skmarkov._typing import Array
 from skmarkov.thermo import _automata, _graphs, _perron
 
@@ -292,6 +293,8 @@ class Shift:
 def _read_labels(symbols: Any) -> list[Any]:
     if not isinstance(symbols, Integral) and not np.iterable(symbols):
         raise ValueError(f"symbols must be a whole number or a sequence of labels; got {symbols!r}.")
+    if isinstance(symbols, Integral):
+        check_numbers(int(symbols), "Use fewer symbols.", MAX_STATES)
     given = range(int(symbols)) if isinstance(symbols, Integral) else symbols
     labels = [label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label for label in given]
     if not labels or len(set(labels)) < len(labels):
