@@ -73,7 +73,7 @@ def named_symbols(known: Table | None, n_components: int | None) -> Any:
         raise ValueError("`symbols` holds fractions. Give whole numbers or labels, and NaN or None where unknown.")
     if -1 in labels and len(labels) != n_components and known.codes(0, labels).min() >= 0:
         raise ValueError(
-            "`symbols` holds -1. Mark unknown rows by NaN or None; if -1 is a symbol, pass their number as n_components."
+            "`symbols` holds -1. Mark unknown rows by NaN or None; if -1 is a symbol, set n_components to match."
         )
     if len(labels) >= size:
         return observed_symbols(known, n_components)
