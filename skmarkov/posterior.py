@@ -6,8 +6,8 @@ from html import escape
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_scalar
 
+from skmarkov._checks import check_number
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.parameters import ParameterSpace
 
@@ -40,7 +40,7 @@ class Marginal:
 
     def interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
         """Return the lower and upper ends of each entry's equal-tailed interval."""
-        check_scalar(confidence, "confidence", (int, float, np.floating), min_val=0, max_val=1)
+        check_number(confidence, "confidence", 0, 1, closed="both")
         levels = [(1 - confidence) / 2, (1 + confidence) / 2]
         low, high = np.quantile(self.values, levels, axis=0, weights=self.weights, method="inverted_cdf")
         return low, high
@@ -171,6 +171,7 @@ class Posterior(Mapping[str, Any]):
         -------
         Summary
         """
+        check_number(confidence, "confidence", 0, 1, closed="both")
         ends = [f"{50 * (1 + sign * confidence):.6g}%" for sign in (-1, 1)]
         table = Summary({column: [] for column in ("parameter", "mean", "std", *ends)})
         for name, marginal in self.items():

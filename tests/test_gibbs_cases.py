@@ -1,11 +1,14 @@
 """Hard inputs for hidden models, and the errors that bad ones get."""
 
+import re
+
 import numpy as np
 import pytest
 from hidden_oracles import covers, log_partition, regimes, sticky
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import cross_val_score
 
 from skmarkov import GibbsPosteriorSFT, losses
 
@@ -200,3 +203,82 @@ def test_impossible_data_are_an_error_and_leave_nothing_fitted():
 def test_hmmlearns_lengths_are_refused():
     with pytest.raises(ValueError, match="several sequences"):
         GibbsPosteriorSFT().fit(X, [50] * 4)
+
+
+@pytest.mark.parametrize(
+    ("named", "n_components", "expected"),
+    [("busy", None, ["busy", "other"]), ("other", 3, ["other", "other 2", "other 3"]), (7, 2, [0, 7]), (0, 2, [0, 1])],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_symbols_may_name_only_some(named, n_components, expected):
+    hints = [named if 25 <= row < 40 else None for row in range(200)]
+    model = GibbsPosteriorSFT(n_components=n_components, min_ess=200, random_state=0).fit(X, symbols=hints)
+    assert model.shift_.symbols.tolist() == expected
+    assert np.mean((model.predict(X) == named) == Z) > 0.95
+
+
+def test_minus_one_is_a_symbol_only_if_it_must_be():
+    model = GibbsPosteriorSFT(min_ess=200, random_state=0)
+    with pytest.raises(ValueError, match="NaN or None"):
+        model.fit(X, symbols=np.where(np.arange(200) % 10, -1, Z))
+    spins = np.where(np.arange(200) % 10, np.nan, 2 * Z - 1)
+    assert np.mean(model.fit(X, symbols=spins).predict(X) == 2 * Z - 1) > 0.98
+    assert model.set_params(n_components=2).fit(X, symbols=2 * Z - 1).shift_.symbols.tolist() == [-1, 1]
+
+
+def test_the_rate_function_takes_only_true_covariances():
+    x, covariance = regimes(50, [[0, 0], [0, 0]])[0], np.array([[2, 0.5], [0.5, 1]])
+    model = fit(x, losses.Gaussian("full"), n_components=1, fixed={"location": 0}, min_ess=100)
+    expected = -stats.multivariate_normal(cov=covariance).logpdf(x).mean()
+    assert_allclose(model.rate_function({"covariance": [[covariance]]}, x), expected)
+    for wrong in np.tril(covariance), 1e-12 * np.triu(covariance), [[1, 2], [2, 1]]:
+        with pytest.raises(ValueError, match="symmetric, positive definite"):
+            model.rate_function({"covariance": [[wrong]]}, x)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_loss_without_a_scale_warns_of_large_units():
+    with pytest.warns(UserWarning, match="too narrow") as caught:
+        fit(1000 * X, "squared")
+    advised = float(re.search(r"Try beta=([^,]+),", str(caught[0].message))[1])
+    spread = fit(1000 * X, "squared", beta=advised).posterior_["location"].std()
+    assert_allclose(spread, 1000 / np.sqrt(100), rtol=0.3)  # the standard error of a mean of 100 rows
+    fit(X, "squared")
+
+
+def test_a_seam_that_spells_a_forbidden_word_starts_a_new_sequence():
+    half = np.tile([1, 0, 0, 1, 0], 10)[:-1]
+    with pytest.warns(UserWarning, match=r"\[1, 1\], at row 49 of sequence 0"):
+        joined = fit(np.r_[half, half], "direct", forbidden=[(1, 1)])
+    p = np.linspace(0, 1, 10_001)  # of 0 -> 1. Each half starts at 1, and has 19 such steps and 10 of 0 -> 0.
+    evidence = np.trapezoid((p / (1 + p) * p**19 * (1 - p) ** 10) ** 2, p)
+    assert_allclose(joined.log_partition_, np.log(evidence), atol=0.03)
+    assert joined.risk_bound_ == np.inf  # the certificate is of the data as they were given
+
+
+@pytest.mark.filterwarnings("ignore:.*starts a new sequence")
+@pytest.mark.parametrize(("word", "period"), [((1, 1), [1, 0, 0, 1, 0]), ((0, 1, 0), [0, 1, 1, 0, 0, 1, 1])])
+def test_cross_validation_survives_its_seams(word, period):
+    model = GibbsPosteriorSFT("direct", forbidden=[word], min_ess=100, random_state=0)
+    for length in range(100, 107):
+        assert np.isfinite(cross_val_score(model, np.resize(period, length), error_score="raise")).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "wild", "message"),
+    [("gaussian", 1.7e308, "set it to NaN"), ("squared", 1e20, "rounding"), ("poisson", 2.0**63, "rounding")],
+)
+def test_values_too_wild_to_compute_with_are_refused(loss, wild, message):
+    x = abs(X).round()
+    x[[50, 60, 70], 0] = wild, wild / 2, wild / 4
+    with pytest.raises(ValueError, match=message):
+        fit(x, loss)
+
+
+@pytest.mark.parametrize("wild", [-999, 1e9, 9.97e36])
+def test_a_wild_value_leaves_a_robust_fit_alone(wild):
+    x = X.copy()
+    x[60] = wild
+    model = fit(x, "student_t")
+    assert_allclose(model.posterior_["location"].mean().ravel(), [X[Z == 0].mean(), X[Z == 1].mean()], atol=0.15)
+    assert model.score_steps(x).argmin() == 60

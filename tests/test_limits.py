@@ -139,7 +139,7 @@ def test_calls_past_a_limit_are_refused_under_a_memory_cap():
     outcomes = json.loads(printed)
     assert "MemoryError" in outcomes.pop("the cap itself")
     assert outcomes.keys() == PAST_A_LIMIT.keys()
-    is_refusal = re.compile(r"ValueError: .*(limit|at most|must be <=)").match
+    is_refusal = re.compile(r"ValueError: .*(limit|at most|must be <=|, above)").match
     assert {name: text for name, text in outcomes.items() if not is_refusal(text)} == {}
 
 

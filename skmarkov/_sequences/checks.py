@@ -92,6 +92,16 @@ def check_names(columns: list[Column], names: list[str] | None) -> None:
             )
 
 
+def check_one_header(columns: list[Column], names: list[str] | None) -> None:
+    """Warn of a rare row that repeats the names of the columns, as joined files leave."""
+    if not names or any(not isinstance(column, Labels) or column.declared for column in columns):
+        return
+    rows = np.all([column.encoded.codes([name]) == 0 for column, name in zip(columns, names, strict=True)], axis=0)
+    if 0 < rows.mean() < 0.05:
+        message = f"Row {rows.argmax()} of X repeats the header, and counts as data. If files were joined, drop it."
+        warnings.warn(message, UserWarning, stacklevel=4)
+
+
 def check_observed(columns: list[Column]) -> None:
     for column in columns:
         if column.take(np.array([0])).missing().all() and column.missing().all():

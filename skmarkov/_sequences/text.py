@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,14 @@ from skmarkov._typing import Array
 
 FEW = 20  # up to this many distinct values look like codes
 YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d([-/]\d\d([ T][\d:.]+)?)?|-?Q[1-4])")
-_DATE = re.compile(rf"{YEAR_FIRST.pattern}|\d\d?[-/.]\d\d?[-/.]\d{{4}}.*|\d\d?/\d\d?/\d\d|\d\d?:\d\d:\d\d.*")
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"{YEAR_FIRST.pattern}|\d\d?[-/.]\d\d?[-/.]\d{{4}}.*|\d\d?/\d\d?/\d\d|\d\d?:\d\d:\d\d.*"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d\d.*|{_MONTH} (\d\d?, )?\d{{4}}.*"
+)
 _INTEGER = re.compile(r"[-+−]?(0|[1-9]\d*)")  # a leading zero marks a code
 _NUMBER = re.compile(r"(?!0\d)[-+−(]?[$€£]?\s?-?(\d+([.,'’\s]\d+)*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?")
+_WITH_UNIT = re.compile(r"[-+−]?[\d.,]*\d\s?((?:[^\W\d]|°)\S*)")
 _NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "null", "NULL"}
 _NO_NUMBER = {"?", ".", "-", "--", "–", "—", "None", "missing"}
 _DECLARE = (
@@ -30,7 +36,7 @@ def check_text(column: Column) -> None:
         return
     labels = [label.decode("latin-1") if isinstance(label, bytes) else label for label in column.labels.tolist()]
     rows = column.index[column.index != MISSING]
-    for doubts in (_doubt_dates, _doubt_numbers, _doubt_header, _doubt_repeats, _doubt_spelling):
+    for doubts in (_doubt_dates, _doubt_numbers, _doubt_units, _doubt_header, _doubt_repeats, _doubt_spelling):
         for doubt in doubts(labels, rows):
             raise ValueError(f"{column.title} {doubt} {_DECLARE}")
     if " " in labels:
@@ -61,6 +67,13 @@ def _doubt_numbers(labels: list[str], rows: Array) -> Iterator[str]:
             f"holds numbers read as text, such as {show(fractions or numbers)}{among}. Convert it to numbers, or read "
             "the file again with its decimal mark, thousands separator, missing-value marker and header row."
         )
+
+
+def _doubt_units(labels: list[str], rows: Array) -> Iterator[str]:
+    units = Counter(match[1] for match in map(_WITH_UNIT.fullmatch, labels) if match)
+    for unit, count in units.most_common(1):
+        if count > max(FEW, len(labels) / 2):
+            yield f"holds numbers read as text, with the unit {unit!r}. Remove the unit and convert them to numbers."
 
 
 def _doubt_header(labels: list[str], rows: Array) -> Iterator[str]:
