@@ -135,6 +135,6 @@ class Table:
             checks.check_not_wide(self._columns)
         checks.check_variables(self._columns, self.names, self.offsets)
         if not declared:
-            checks.check_one_header(self._columns, self.names)
             for column in self._columns:
                 text.check_text(column)
+            checks.check_one_header(self._columns, self.names)
