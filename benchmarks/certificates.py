@@ -1,7 +1,7 @@
 """How often the certificates and intervals of TemperedVBMarkov are right, and how tight they are.
 
 Every risk is computed exactly from the true chain. Give the number of runs for each row as an argument; the default
-of 200 takes a few minutes on one core.
+of 500 takes several minutes on one core.
 """
 
 import sys
@@ -73,6 +73,16 @@ def unknown_noise(n_steps, rng):
         yield nats(fitted), n_steps * np.mean(squares / both / 2 + np.log(both / 2 / draws["scale"]))
 
 
+def rare_labels(n_steps, rng):
+    """Independent labels from Zipf's law, most of which are never seen."""
+    law = 1 / np.arange(1, 100_001) / np.sum(1 / np.arange(1, 100_001))
+    while True:
+        x = rng.choice(len(law), n_steps + 1, p=law)
+        fitted = TemperedVBMarkov(model="categorical").fit(x)
+        affinities = np.sqrt(fitted.posterior_.sample(10, rng)["transition"] * law[fitted.states_]).sum(2)
+        yield nats(fitted), -2 * np.log(affinities).mean(0)[np.searchsorted(fitted.states_, x[:-1])].sum()
+
+
 def long_memory(memory, order=2):
     """Return the rows of a chain on two labels in which the oldest label of the context tilts the next by `memory`."""
     first = np.tile([0.6, 0.4], 2 ** (order - 1)) + memory * np.repeat([1, -1], 2 ** (order - 1))
@@ -136,7 +146,7 @@ def report_bound(name, n_steps, runs, n_runs):
     bounds, risks = np.array([next(runs) for _ in range(n_runs)]).T
     risk, bound = np.quantile(risks, 0.95), np.median(bounds)
     print(
-        f"{name:40} {n_steps:7,} {np.mean(bounds >= risks):8.1%} {risk:8.3g} {bound:8.3g} {bound / risk:6.2f}",
+        f"{name:40} {n_steps:7,} {np.mean(bounds >= risks):8.1%} {risk:8.4g} {bound:8.4g} {bound / risk:6.2f}",
         flush=True,
     )
 
@@ -159,15 +169,15 @@ def report_calibration(name, simulate, parameter, truth, n_runs):
     print(f"{name:40}", *(f"{share:9.1%}" for share in np.mean(hits, axis=0)), f"{np.median(alphas):9.2f}", flush=True)
 
 
-def report_forecasts(alpha, n_runs, rng):
+def report_forecasts(alpha, n_rows, n_runs, rng):
     hits = []
     for _ in range(n_runs):
-        first, *others = (autoregression(rng.normal(size=n), [0.6, 0.2]) for n in (200, *[40] * 10))
+        first, *others = (autoregression(rng.normal(size=n), [0.6, 0.2]) for n in (n_rows, *[40] * 10))
         forecasts = TemperedVBMarkov(alpha, order=2).fit(first).forecast([x[:-10] for x in others], 10, rng)
         for forecast, x in zip(forecasts, others, strict=True):
             low, high = forecast.interval(0.9)
             hits.append(((low < x[-10:]) & (x[-10:] < high))[[0, 9], 0])
-    print(f"{f'AR(2), 200 steps, alpha={alpha}':40}", *(f"{share:9.1%}" for share in np.mean(hits, axis=0)))
+    print(f"{f'AR(2), {n_rows} rows, alpha={alpha}':40}", *(f"{share:9.1%}" for share in np.mean(hits, axis=0)))
 
 
 def main(n_runs):
@@ -179,6 +189,8 @@ def main(n_runs):
                 report_bound(f"{problem}, {initial}", n_steps, well_specified(problem, initial, n_steps, rng), n_runs)
     for n_steps in LENGTHS:
         report_bound("AR(1), all unknown", n_steps, unknown_noise(n_steps, rng), n_runs)
+    for n_steps in LENGTHS[:2]:
+        report_bound("100,000 labels, Zipf's law", n_steps, rare_labels(n_steps, rng), n_runs)
     for name, n_steps, runs in ("model='auto'", 6000, auto_model), ("search over order", 6000, order_search):
         report_bound(name, n_steps, runs(False, rng), n_runs)
         report_bound(f"{name}, own supremum", n_steps, runs(True, rng), n_runs)
@@ -194,8 +206,9 @@ def main(n_runs):
 
     print(f"\n{'90% forecast intervals':40} {'1 step':>9} {'10 steps':>9}")
     for alpha in 0.5, 1:
-        report_forecasts(alpha, n_runs, rng)
+        for n_rows in 50, 200, 2000:
+            report_forecasts(alpha, n_rows, n_runs, rng)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 500)

@@ -167,10 +167,11 @@ class TemperedVBMarkov(SequenceEstimator):
 
     @with_callbacks
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add rows that follow those already fitted. The certificate holds at every call at once.
+        """Add rows that follow those already fitted.
 
         One sequence continues the last. In a long frame each id continues its own sequence. A list holds new
         sequences. The first call settles the model, the units of the default priors and a calibrated `alpha`.
+        As a bound on the one-step forecasts, the certificate holds at every call at once.
 
         Parameters
         ----------

@@ -255,12 +255,43 @@ def test_the_bound_holds_on_few_steps_near_the_boundary(rng, alpha, order, initi
     assert holds(*np.transpose(runs))
 
 
-def test_the_bound_holds_when_rare_labels_were_not_seen(rng):
-    law = 1 / np.arange(1, 201) ** 2 / (1 / np.arange(1, 201) ** 2).sum()
-    for n_rows in [3, 30, 300] * 5:
-        fitted = TemperedVBMarkov(model="categorical", order=0).fit(rng.choice(200, n_rows, p=law))
-        affinity = np.sqrt(fitted.posterior_.sample(200, rng)["transition"][:, 0] * law[fitted.states_]).sum(1)
-        assert -2 * np.log(affinity).mean() < fitted.risk_bound_
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize("power", [1, 2])
+def test_the_bound_holds_when_rare_labels_were_not_seen(rng, power, order):
+    law = np.arange(1.0, 100_001) ** -power / np.sum(np.arange(1.0, 100_001) ** -power)
+    for n_rows in [3, 10, 30, 100] * 4:
+        x = rng.choice(len(law), n_rows, p=law)
+        fitted = TemperedVBMarkov(model="categorical", order=order).fit(x)
+        affinities = np.sqrt(fitted.posterior_.sample(20, rng)["transition"] * law[fitted.states_]).sum(2)
+        assert -2 * np.log(affinities[:, order * np.searchsorted(fitted.states_, x[:-1])]).mean() < fitted.risk_bound_
+
+
+def test_labels_that_never_repeat_have_a_bound_only_if_declared():
+    assert "No label was reached twice" in str(TemperedVBMarkov().fit(list("abcd")).certificate_)
+    assert TemperedVBMarkov(model=CategoricalChain(list("abcd"))).fit(list("abcd")).risk_bound_ < np.inf
+
+
+@pytest.mark.parametrize("birth", [0.0, 1.0])
+@pytest.mark.parametrize(("alpha", "order"), [(0.5, 0.5), (0.02, 0.99)])
+def test_the_bound_holds_for_a_truth_at_the_end_of_its_range(birth, alpha, order):
+    path = np.arange(51) * (2 * birth - 1)
+    fitted = TemperedVBMarkov(alpha, model=BirthDeath(None, None), risk_order=order).fit(path)
+    assert order / (1 - order) / (1 + 50 * alpha) <= fitted.risk_bound_  # the mean of -log Beta(b, 1) is 1 / b
+
+
+@pytest.mark.parametrize(
+    ("settings", "clause"),
+    [
+        ({"model": BirthDeath(0, 6), "initial": "stationary"}, "starts from the invariant law"),
+        ({"model": BirthDeath(0, 6), "fixed": {"birth": 0.4}}, "with birth as fixed"),
+        ({"fixed": {"transition": walk_matrix(0.4)}, "model": CategoricalChain(range(7))}, "with transition as fixed"),
+        ({"fixed": KNOWN_NOISE}, "coef lies in [-1, 1]"),
+    ],
+)
+def test_the_certificate_names_what_it_relies_on(rng, settings, clause):
+    X = walk(rng, 50)
+    assert clause in " ".join(TemperedVBMarkov(**settings).fit(X).certificate_.assumptions)
+    assert clause not in " ".join(TemperedVBMarkov(reference=2, **settings).fit(X).certificate_.assumptions)
 
 
 def test_the_bound_holds_at_every_stop_of_a_stream(rng):

@@ -67,6 +67,7 @@ def test_clones_and_pickles_change_nothing(rng, family):
         assert_array_equal(X, before)
         names = [text for _, text, _ in pickletools.genops(stored) if isinstance(text, str)]
         assert not [name for name in names if name.startswith("skmarkov") and "._" in name]
+        assert "getattr" not in names  # as for a bound method
 
 
 def test_fit_leaves_the_model_that_was_passed(rng):

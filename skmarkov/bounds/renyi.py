@@ -14,6 +14,7 @@ from skmarkov.models.base import ScalarRisk
 from skmarkov.models.record import Record
 
 _STANDARD_ERRORS = 3  # allowed for an average that was estimated
+_QUADRATURE = 1.001  # the truth can be the worst member of a confidence set, so its risk must not be rounded down
 _NEGLIGIBLE = 25.0
 
 
@@ -49,7 +50,7 @@ def renyi_certificate(
     """
     n_steps, risk = record.certified.n_steps, None if record.references else record.model.scalar_risk()
     quantity = f"the posterior mean of the Rényi divergence of order {order:.4g} from the true chain"
-    assumptions = record.assumptions()
+    assumptions = record.assumptions() + (risk.assumptions if risk else ())
     if record.has_gaps:
         assumptions += ("whether a value is missing depends only on the observed past",)
     if not n_steps:
@@ -76,12 +77,19 @@ def pac_bayes(record: Record, averages: Averages, order: float, surprise: float)
     if supremum == np.inf:
         note = "The likelihood is unbounded: the model can fit these steps exactly, or some columns repeat others."
         return Total(math.inf, {}, (note,))
+    if (unseen := record.model.unseen_risk(record.certified)) == np.inf:
+        note = (
+            "No label was reached twice, so there may be any number of others. List them in CategoricalChain(states)."
+        )
+        return Total(math.inf, {}, (note,))
     terms = {
         "misfit": order * (supremum - averages.log_likelihood),
         "KL": averages.divergence,
         "price": record.price,
         "confidence": surprise,
     }
+    if unseen:
+        terms["unseen labels"] = unseen
     if error := averages.error(order):
         terms["integration"] = _STANDARD_ERRORS * error
     if not sum(terms.values()) > 0:
@@ -112,10 +120,13 @@ def confidence_set(
     level = heights.max() + np.log(floors @ np.diff(expit(logits))) - record.price - surprise
     if risk.rival >= level:
         return Total(math.inf, {}), False
-    low, high = values(_ends(log_likelihood, logits, heights, level))
+    ends = _ends(log_likelihood, logits, heights, level)
+    # The divergence can rise steeply in the last sliver before an end of the range, which the grid leaves out.
+    low, high = values(np.where(ends == logits[[0, -1]], [-np.inf, np.inf], ends))
     draws, weights = posterior.quadrature()
     fitted = np.clip(draws[risk.name].reshape(-1, 1), *values(np.array([-30, 30])))
-    nats = float((weights @ risk.totals(fitted, np.linspace(low, high, 17), order)).max())
+    with np.errstate(divide="ignore"):
+        nats = _QUADRATURE * float((weights @ risk.totals(fitted, np.linspace(low, high, 17), order)).max())
     terms = {f"least {risk.name}": low, f"greatest {risk.name}": high, "price": record.price, "confidence": surprise}
     is_at_end = heights.max() - max(heights[0], heights[-1]) < 1
     is_contradicted = is_at_end and record.supremum() - heights.max() > surprise

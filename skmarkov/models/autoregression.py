@@ -159,8 +159,7 @@ class Autoregression(ChainModel):
 
     def describe(self) -> str:
         kind = "vector autoregression" if self._side > 1 else "autoregression"
-        known = f", with {' and '.join(self.settings_.fixed)} as fixed" if self.settings_.fixed else ""
-        return f"a Gaussian {kind} of order at most {self.settings_.order}{known}"
+        return f"a Gaussian {kind} of order at most {self.settings_.order}"
 
     def price(self) -> float:
         is_scaled = {name: self.space_[name].size and self.settings_.given(name)[0] is None for name in self.space_}
@@ -178,7 +177,7 @@ class Autoregression(ChainModel):
         is_scalar = self.space_.size == self.space_["coef"].size == self.settings_.order == self._side == 1
         if not is_scalar or self.space_["intercept"].fixed != 0 or not self._is_confined:
             return None
-        return ScalarRisk("coef", -1.0, 1.0, self._totals)
+        return ScalarRisk("coef", -1.0, 1.0, self._totals, assumptions=("the true coef lies in [-1, 1]",))
 
     def _totals(self, coef: Array, truth: Array, order: float) -> Array:
         """Bound the recursion for the divergence between paths by its fixed point; see the page on certificates."""
@@ -189,7 +188,7 @@ class Autoregression(ChainModel):
         weight = np.minimum(middle + np.sqrt(middle**2 + gap), gap * moments.n_steps)
         paths = moments.n_steps * np.log1p(weight) + weight * (raw @ moments.origins @ raw)
         if moments.n_starts:
-            ours, theirs = 1 - coef**2, 1 - truth**2
+            ours, theirs = 1 - coef**2, np.maximum(1 - truth**2, 1e-16)  # no float below 1 comes nearer
             geometric = ours**order * theirs ** (1 - order)
             paths += moments.n_starts * np.log((order * ours + (1 - order) * theirs + weight) / geometric)
         return np.stack([paths, gap * (raw @ moments.steps[:2, :2] @ raw)]) / (2 - 2 * order)

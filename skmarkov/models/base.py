@@ -67,6 +67,8 @@ class ScalarRisk(NamedTuple):
         between the laws of the paths, and on the sum of the divergences between the one-step forecasts.
     rival : float
         The greatest log-likelihood of a chain that the model admits but that no such number describes.
+    assumptions : tuple of str
+        What the interval presumes, if the model's description does not say it.
     """
 
     name: str
@@ -74,6 +76,7 @@ class ScalarRisk(NamedTuple):
     high: float
     totals: Callable[[Array, Array, float], Array]
     rival: float = -np.inf
+    assumptions: tuple[str, ...] = ()
 
 
 class ChainModel(BaseEstimator, ABC):
@@ -181,6 +184,10 @@ class ChainModel(BaseEstimator, ABC):
     def unpaid(self) -> tuple[str, ...]:
         """Return, as assumptions, what the model took from the data without paying."""
         return ()
+
+    def unseen_risk(self, statistics: Any) -> float:
+        """Return the nats to allow for signs that the truth has states which the model lacks."""
+        return 0.0
 
     def scalar_risk(self) -> ScalarRisk | None:
         """Describe the model for the confidence-set bound, if it has one unknown number."""

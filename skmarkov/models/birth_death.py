@@ -193,13 +193,12 @@ class BirthDeath(ChainModel):
         lower, upper = self.ends_
         birth = np.clip(birth, 1e-300, 1 - 1e-16)
         share = np.where(states == lower, birth, np.where(states == upper, 1 - birth, 1.0)) / birth
-        inside = (states >= lower) & (states <= upper)
-        return np.where(inside, (states - lower) * logit(birth) + np.log(share / 2) - self._log_flow(birth), -np.inf)
+        inside, slope = (states >= lower) & (states <= upper), logit(birth)
+        return np.where(inside, (states - lower) * slope + np.log(share / 2) - self._log_flow(slope), -np.inf)
 
-    def _log_flow(self, birth: Array) -> Array:
-        """Return the log of the sum, over the edges, of (birth / death) ** i."""
-        width, slope = self.ends_[1] - self.ends_[0], logit(birth)
-        size = np.maximum(abs(slope), 1e-200)
+    def _log_flow(self, slope: Array) -> Array:
+        """Return the log of the sum, over the edges, of (birth / death) ** i, from the log of that ratio."""
+        width, size = self.ends_[1] - self.ends_[0], np.maximum(abs(slope), 1e-200)
         rise = (width - 1) * np.maximum(slope, 0) if np.isfinite(width) else 0.0
         return rise + np.log(np.expm1(-width * size) / np.expm1(-size))
 
@@ -268,8 +267,9 @@ class BirthDeath(ChainModel):
         coin, tilted = np.log(up + down) / (order - 1), up / (up + down)
         paths = coin * self._most_free_moves(tilted)
         if len(moves.starts):
-            flows = order * self._log_flow(birth) + (1 - order) * self._log_flow(truth) - self._log_flow(tilted)
-            paths += len(moves.starts) * flows / (1 - order)
+            ours, theirs = logit(birth), np.clip(logit(truth), -1e6, 1e6)
+            flows = order * self._log_flow(ours) + (1 - order) * self._log_flow(theirs)
+            paths += len(moves.starts) * (flows - self._log_flow(order * ours + (1 - order) * theirs)) / (1 - order)
         return np.stack([paths, coin * sum(moves.free(*self.ends_))])
 
     def _most_free_moves(self, birth: Array) -> Array:

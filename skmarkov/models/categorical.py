@@ -167,7 +167,7 @@ class CategoricalChain(ChainModel):
 
     def _dirichlet(self, alpha: float) -> DirichletRows:
         transition = self.space_["transition"]
-        return DirichletRows(transition.concentration, transition.fixed, self.rows_.locate, self.statistics_, alpha)
+        return DirichletRows(transition.concentration, transition.fixed, self.rows_, self.statistics_, alpha)
 
     def conjugate(self, alpha: float) -> DirichletRows | None:
         return None if len(self.statistics_.starts.keys) else self._dirichlet(alpha)

@@ -72,16 +72,16 @@ class DirichletRows(ConjugateLaw):
     ----------
     prior, fixed : ndarray of shape (n_rows, n_labels)
         The prior's concentrations, and the known entries with NaN for the free ones.
-    locate : callable
-        Maps statistics to the flat positions of their words in the matrix, and their counts.
+    rows : Contexts
+        Its ``locate`` maps statistics to the flat positions of their words in the matrix, and their counts.
     statistics : object
     alpha : float
     """
 
-    def __init__(self, prior: Array, fixed: Array, locate: Any, statistics: Any, alpha: float) -> None:
-        self.fixed, self.locate, free = fixed, locate, np.isnan(fixed)
+    def __init__(self, prior: Array, fixed: Array, rows: Any, statistics: Any, alpha: float) -> None:
+        self.fixed, self.rows, free = fixed, rows, np.isnan(fixed)
         self.left = 1 - np.nansum(fixed, axis=1, keepdims=True)
-        cells, counts = locate(statistics)
+        cells, counts = rows.locate(statistics)
         self.concentration = np.where(free, prior, 0.0)
         before, totals = self.concentration.flat[cells], self.concentration.sum(1)
         is_free = free.flat[cells]
@@ -99,7 +99,7 @@ class DirichletRows(ConjugateLaw):
         return np.log(np.where(np.isnan(known), self.left[cells // self.fixed.shape[1], 0], known))
 
     def expected_log_likelihood(self, statistics: Any) -> float:
-        cells, counts = self.locate(statistics)
+        cells, counts = self.rows.locate(statistics)
         own, totals = self.concentration.flat[cells], self.concentration.sum(1)[cells // self.fixed.shape[1]]
         shares = special.digamma(own[own > 0]) - special.digamma(totals[own > 0])
         return float(counts @ self._log_known(cells) + counts[own > 0] @ shares)

@@ -64,10 +64,12 @@ class Record:
 
     def assumptions(self) -> tuple[str, ...]:
         """Return what the certificate rests on, as clauses."""
-        assumed = self.references or (self.model,)
+        settings, truth = self.model.settings_, " or ".join(each.describe() for each in self.references or [self.model])
+        if settings.fixed and not self.references:
+            truth += f", with {' and '.join(settings.fixed)} as fixed"
+        starts = ["each sequence starts from the invariant law"] * (self.with_starts and settings.stationary)
         seams = [f"the {self.n_seams} impossible move(s) were breaks between sequences"] * (self.n_seams > 0)
-        truth = " or ".join(model.describe() for model in assumed)
-        return f"the data come from {truth}", *self.model.unpaid(), *seams
+        return f"the data come from {truth}", *starts, *self.model.unpaid(), *seams
 
     def extended(self, table: Table, cuts: Cuts) -> "Record":
         """Return the record of these rows too; this one is left as it is."""
