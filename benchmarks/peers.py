@@ -116,10 +116,10 @@ def known():
     for n_states, n_steps, n_sequences in sizes:
         x, lengths = regimes(n_steps, n_states), [n_steps // n_sequences] * n_sequences
         (model, peer), stacked = known_models(n_states, x), x.reshape(n_sequences, -1, 1)
-        data = x if n_sequences == 1 else list(stacked)
+        data = x if n_sequences == 1 else stacked
         for method, function in DYNAMAX.items():
             compiled = jax.jit(function if n_sequences == 1 else jax.vmap(function, (0, None, None)))
-            arguments = x if n_sequences == 1 else stacked, locations(n_states), sticky(n_states)
+            arguments = data, locations(n_states), sticky(n_states)
             ours, answer = timed(partial(getattr(model, method), data))
             first, expected = timed(partial(getattr(peer, method), x, lengths))
             second, other = timed(lambda: np.asarray(compiled(*arguments)))  # noqa: B023
@@ -134,8 +134,10 @@ def variational_peer(x, start):
     """hmmlearn's variational fit from a good start: k-means from the true centres, whose cost is not counted."""
     counts, size = np.bincount(start.labels_), x.shape[1]
     model = VariationalGaussianHMM(
-        len(counts), "full", init_params="st", implementation="scaling", tol=0.01, random_state=0
+        len(counts), "full", init_params="", implementation="scaling", tol=0.01, random_state=0
     )
+    model.startprob_prior_, model.startprob_posterior_ = np.ones((2, len(counts)))
+    model.transmat_prior_, model.transmat_posterior_ = np.ones((2, len(counts), len(counts)))
     model.means_prior_, model.means_posterior_ = np.tile(x.mean(0), (len(counts), 1)), start.cluster_centers_
     model.beta_prior_, model.beta_posterior_ = np.full(len(counts), 0.01), counts + 0.01
     model.dof_prior_, model.dof_posterior_ = np.full(len(counts), size), counts + size

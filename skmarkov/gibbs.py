@@ -207,7 +207,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
             self._labels_ = [self.shift_.symbols]
         self._structure_ = {"beta": self.beta, "order": self.order, "potential": settings.copied(self.potential)}
         self._found_symbols_ = known is not None and self.n_components is None
-        dynamics = self._dynamics()
+        dynamics = self._dynamics_ = self._make_dynamics()
         settings.declare(self.loss_, self.loss, dynamics, self.prior, self.fixed)
         values, names = self._values(table), table.names or [f"x{i}" for i in range(table.n_columns)]
         own = self.loss_.prepare(Setting(values, self._labels_, names, self.shift_.symbols, dynamics.windows))
@@ -235,18 +235,26 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         one = Predictor(model, self._typical_, np.ones(1))
         self.loss_.calibrate(self._typical_, sample.rows, lambda: model.window[one.paths(sample, 1, job.rng)[:, 0]])
 
-    def _dynamics(self, length: int = 1) -> Dynamics:
+    def _make_dynamics(self, length: int = 1) -> Dynamics:
         shared = self.shift_.one_sided, self.loss_.n_window, length
         if (family := self._structure_["potential"]) is not None:
             return GibbsMeasures(family, self.shift_, *shared)
         return MarkovMeasures(self.shift_, max(self._structure_["order"], self.shift_.memory), *shared)
 
     def _model(self, length: int = 1) -> HiddenModel:
-        """Rebuild the fitted model, whose states hold at least `length` symbols, from what a pickle keeps."""
-        check_is_fitted(self)
-        return HiddenModel(
-            self._dynamics(length), self.loss_, self._structure_["beta"], self.posterior_.prior, self.n_jobs
-        )
+        """Return the fitted model, whose states hold at least `length` symbols."""
+        check_is_fitted(self, "posterior_")
+        dynamics = self._dynamics_ if length == 1 else self._make_dynamics(length)
+        return HiddenModel(dynamics, self.loss_, self._structure_["beta"], self.posterior_.prior, self.n_jobs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the private machinery, so that it is free to change."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_dynamics_"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "posterior_" in state:
+            self._dynamics_ = self._make_dynamics()
 
     def _predictor(self, model: HiddenModel | None = None) -> Predictor:
         return Predictor(model or self._model(), self.predictive_draws_.draws, self.predictive_draws_.weights)

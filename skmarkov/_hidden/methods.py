@@ -154,7 +154,8 @@ def approximate(job: Job) -> Fit:
     normal = fit_normal(model, job.data, starts[0], job.rng, job.report)
     points, log_q = normal.draw(max(2 * job.min_ess, job.n_kept), job.rng)
     weights, kept = np.full(len(points), 1 / len(points)), np.arange(job.n_kept)
-    elbo = float(np.mean(log_density(points[kept]) - log_q[kept]))
+    few = kept[: max(8, 2**19 // len(job.data.rows))]  # on long data, a nat of error decides nothing
+    elbo = float(np.mean(log_density(points[few]) - log_q[few]))
     divergence = float(np.mean(log_q[kept] - model.space.log_density(points[kept])))
     is_alone = not np.any(heights[1:] > heights[0] - 3)
     is_trusted = is_alone and normal.is_regular and normal.log_mass - elbo < 1 + 0.1 * model.space.size

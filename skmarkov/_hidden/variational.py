@@ -10,8 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from skmarkov._hidden.model import HiddenModel, summing
 from skmarkov._hidden.observations import Observations
@@ -153,27 +155,36 @@ def fit_normal(
     point, value, terms, n_iter = _climb(field, start, report)
     field.stencil.measure_widths(terms, point)
     widths, complete = field.stencil.widths, field.stencil.curvature(terms, point)
-    sizes, axes = np.linalg.eigh(complete)
-    whitening = axes / np.sqrt(np.maximum(abs(sizes), (widths**2 @ axes**2) / 25))
+    sizes, axes = _eigh_by_blocks(complete)
+    whitening = csr_array(axes / np.sqrt(np.maximum(abs(sizes), (widths**2 @ axes**2) / 25)))
     lost, turns = _lost_information(field, point, whitening)
     report("widening")
-    root = widths[:, None] * whitening @ turns
+    root = widths[:, None] * (whitening @ turns)
     # No direction gets wider than about the prior, which is 1 wide, however much of its information is missing.
     root /= np.sqrt(np.maximum(1 - lost, np.minimum((root**2).sum(0) / 4, 1).clip(0.005)))
     slope = root.T @ field.stencil.gradient(terms, point)
-    is_regular = bool(sizes[0] > 0 and lost[-1] < 0.995 and abs(slope).max() < 3 and field.is_populous)
+    is_regular = bool(sizes.min() > 0 and lost[-1] < 0.995 and abs(slope).max() < 3 and field.is_populous)
     step = root @ slope if is_regular else 0.0
     log_mass = value + is_regular * slope @ slope / 2 + np.linalg.slogdet(root)[1] + len(point) / 2 * np.log(2 * np.pi)
     return Normal(point + step, root, log_mass, n_iter, is_regular)
 
 
-def _lost_information(field: MeanField, point: Array, whitening: Array) -> tuple[Array, Array]:
+def _eigh_by_blocks(matrix: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues, in no order, and the eigenvectors of a symmetric matrix that falls into blocks."""
+    sizes, axes = np.empty(len(matrix)), np.zeros_like(matrix)
+    n_blocks, block = connected_components(csr_array(matrix), directed=False)
+    for members in (np.flatnonzero(block == i) for i in range(n_blocks)):
+        sizes[members], axes[np.ix_(members, members)] = np.linalg.eigh(matrix[np.ix_(members, members)])
+    return sizes, axes
+
+
+def _lost_information(field: MeanField, point: Array, whitening: csr_array) -> tuple[Array, Array]:
     """Return the shares of information lost by hiding the path, and their axes, once what is left is known to 10%."""
-    total, n_stretches = np.zeros_like(whitening), 0
+    total, n_stretches = np.zeros(whitening.shape), 0
     for n_rounds in range(1, _MAX_ROUNDS + 1):
         covariance, count = field.missing_information(point)
         total, n_stretches = total + whitening.T @ covariance @ whitening, n_stretches + count
-        lost, turns = np.linalg.eigh(total / n_rounds)
+        lost, turns = eigh((total / n_rounds).astype(np.float32), driver="evd")  # it is only an estimate
         if lost[-1] * np.sqrt(10 / (n_stretches + 1)) < 0.1 * abs(1 - lost[-1]) or not count:
             break
     return lost, turns

@@ -120,7 +120,7 @@ def scaled_backward(
     """Smooth; `last` (T,) marks the ends of sequences.
 
     `results` is (smoothed, flow). The first is (T + 1, S, M): zeros, and then the smoothed law of the next step. The
-    expected use of each edge is added to the second, (E, M).
+    expected use of each edge is added to the second, (E, M), unless that is empty.
     """
     (predicted, filtered), (smoothed, flow), n_states = laws, results, len(window)
     for t in range(len(last) - 1, -1, -1):
@@ -135,7 +135,8 @@ def scaled_backward(
                     e, origin = (s * n_states + i, i) if source is None else (first[s] + i, source[first[s] + i])
                     used = load(filtered, (t, origin, m)) * load(probability, (e, m)) * ratio
                     store(smoothed, (t, origin, m), load(smoothed, (t, origin, m)) + used)
-                    store(flow, (e, m), load(flow, (e, m)) + used)
+                    if len(flow):
+                        store(flow, (e, m), load(flow, (e, m)) + used)
 
 
 @compiled
@@ -193,7 +194,8 @@ def log_backward(source: Array, first: Array, probability: Array, laws: tuple, l
                     for e in range(first[s], first[s + 1]):
                         share = np.exp(filtered[t, source[e], m] + probability[e, m] - predicted[t + 1, s, m])
                         smoothed[t, source[e], m] += share * smoothed[t + 1, s, m]
-                        flow[e, m] += share * smoothed[t + 1, s, m]
+                        if len(flow):
+                            flow[e, m] += share * smoothed[t + 1, s, m]
 
 
 @njit(inline="always")

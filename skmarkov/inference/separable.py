@@ -71,16 +71,19 @@ class Stencil:
                 break
 
     def curvature(self, terms: Terms, point: Array) -> Array:
-        """Return the negative Hessian (d, d) of the sum, in units of `widths`."""
-        nudges = self.nudges
-        single = self._sides(terms, point, nudges)[1]
-        is_joint = self.pattern.sum(0) > 1
+        """Return the negative Hessian (d, d) of the sum, in units of `widths`.
+
+        Pairs of colours are nudged one way only, which halves the cost and errs by a small part of the skewness.
+        """
+        nudges, is_joint = self.nudges, self.pattern.sum(0) > 1
+        odd, single = self._sides(terms, point, nudges)
+        rises, base = (odd + single / 2)[:, is_joint], terms(point[None])[:, is_joint]
         bends = np.zeros((len(nudges), len(nudges), is_joint.sum()))
         pairs = np.transpose(np.triu_indices(len(nudges), 1))
-        for begin in range(0, len(pairs), _BATCH // 2):
-            i, j = pairs[begin : begin + _BATCH // 2].T
-            both = self._sides(terms, point, nudges[i] + nudges[j])[1]
-            bends[i, j] = bends[j, i] = (both - single[i] - single[j])[:, is_joint] / 2
+        for begin in range(0, len(pairs), _BATCH):
+            i, j = pairs[begin : begin + _BATCH].T
+            both = terms(point + nudges[i] + nudges[j])[:, is_joint] - base
+            bends[i, j] = bends[j, i] = both - rises[i] - rises[j]
         hessian = np.diag((single[self.colour] * self.pattern).sum(1))
         for term, touched in enumerate(self.pattern.T[is_joint]):
             hessian[np.ix_(touched, touched)] += bends[..., term][np.ix_(self.colour[touched], self.colour[touched])]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from skmarkov._recursions import compiled
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Forecast
@@ -198,12 +199,29 @@ def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array, Array
     """Return the mass (W,), mean (W, P) and covariance (W, P, P) of values (T, P) under each of weights (T, W)."""
     mass = np.ones(len(weights)) @ weights
     means = values[:1].sum(0) + weights.T @ (values - values[:1]) / (mass[:, None] + 1e-300)
-    covariances = np.empty((*means.shape, means.shape[1]))
-    for w, weight in enumerate(weights.T):
-        near = np.flatnonzero(weight > 1e-10 * min(mass[w], 1))
-        residuals = (values[near] - means[w]) * np.sqrt(weight[near, None] / mass[w])
-        covariances[w] = residuals.T @ residuals
-    return mass, means, covariances
+    return mass, means, weighted_scatter(values, weights, means) / (mass[:, None, None] + 1e-300)
+
+
+def weighted_scatter(values: Array, weights: Array, centres: Array) -> Array:
+    """Return the scatter (G, P, P) of values (T, P) around centres (G, P) under weights (T, G); NaN adds nothing."""
+    values, room, scatter = np.array(values), np.empty(values.shape), np.empty((*centres.shape, centres.shape[1]))
+    for g, weight in enumerate(weights.T.copy()):
+        residuals = room[: _weigh_residuals(values, weight, centres[g].copy(), room)]
+        scatter[g] = residuals.T @ residuals
+    return scatter
+
+
+@compiled
+def _weigh_residuals(values: Array, weight: Array, centre: Array, residuals: Array) -> int:
+    """Fill in the residuals times the roots of their weights, for the rows whose weight matters; return their number."""
+    count, least = 0, 1e-10 * min(weight.sum(), 1.0)
+    for t in range(len(values)):
+        if weight[t] > least:
+            root = np.sqrt(weight[t])
+            for d in range(len(centre)):
+                residuals[count, d] = 0.0 if np.isnan(values[t, d]) else root * (values[t, d] - centre[d])
+            count += 1
+    return count
 
 
 def _matching_moments(rows: Array, weights: Array) -> tuple[Array, Array]:

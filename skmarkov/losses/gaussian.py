@@ -6,9 +6,9 @@ import numpy as np
 
 from skmarkov._checks import check_option
 from skmarkov._recursions import compiled
-from skmarkov._recursions.simd import WIDTH, load, position, store
+from skmarkov._recursions.simd import WIDTH, constant, load, position, store
 from skmarkov._typing import Array, Draws
-from skmarkov.losses.base import Evaluator, Setting, along, draws_last, pooled_variance
+from skmarkov.losses.base import Evaluator, Setting, along, draws_last, pooled_variance, weighted_scatter
 from skmarkov.losses.location import LocationScaleLoss
 from skmarkov.parameters import Covariance, Parameter
 
@@ -58,11 +58,8 @@ class Gaussian(LocationScaleLoss):
         if self.covariance == "diag":
             return super().estimate(rows, weights, current)
         location, scatter, count = self._moments(rows, weights, current)
-        matrices = np.empty((*location.shape, location.shape[-1]))
-        for m, k in np.ndindex(location.shape[:2]):
-            near = np.flatnonzero(weights[:, k, m] > 1e-9)
-            residuals = np.nan_to_num(rows[near, 0] - location[m, k], copy=False) * np.sqrt(weights[near, k, m, None])
-            matrices[m, k] = residuals.T @ residuals
+        centres = location.reshape(-1, location.shape[-1])
+        matrices = weighted_scatter(rows[:, 0], weights.mT.reshape(len(rows), -1), centres).reshape(*location.shape, -1)
         variance = scatter / (count + 1e-9)
         total = count.max(-1)[..., None, None]
         np.einsum("...ii->...i", matrices)[:] = variance * total[..., 0]  # missing values would shrink it
@@ -142,28 +139,30 @@ def _correlated(location: Array, covariance: Array) -> Evaluator:
 
 
 @compiled
-def _whitened(values: Array, location: Array, root: Array, constant: Array) -> Array:
+def _whitened(values: Array, location: Array, root: Array, offset: Array) -> Array:
     """Return the losses (T, lanes) of values (T, D), by forward substitution.
 
     `root` holds the rows of each Cholesky factor in turn, with the reciprocals of its diagonal.
     """
-    losses, white = np.empty((len(values), len(root) * WIDTH)), np.empty((values.shape[1], 2, WIDTH))
-    m = position(0, True)
+    losses, white = np.empty((len(values), len(root) * WIDTH)), np.empty((values.shape[1], 4, WIDTH))
+    m, last = position(0, True), len(values) - 1
     for vector in range(len(root)):
-        for t in range(0, len(values), 2):  # two rows at once, as each is one long chain of dependent steps
-            u, entry = min(t + 1, len(values) - 1), 0
-            first = second = load(constant, (vector, 0, m))
-            for d in range(values.shape[1]):
-                centre = load(location, (vector, d, m))
-                a, b = values[t, d] - centre, values[u, d] - centre
-                for e in range(d):
-                    factor = load(root, (vector, entry + e, m))
-                    a, b = a - factor * load(white, (e, 0, m)), b - factor * load(white, (e, 1, m))
-                factor, entry = load(root, (vector, entry + d, m)), entry + d + 1
-                a, b = a * factor, b * factor
-                store(white, (d, 0, m), a)
-                store(white, (d, 1, m), b)
-                first, second = first + 0.5 * a * a, second + 0.5 * b * b
-            store(losses, (t, position(vector * WIDTH, True)), first)
-            store(losses, (u, position(vector * WIDTH, True)), second)
+        for t in range(0, len(values), 4):  # four rows at once, as each is one long chain of dependent steps
+            rows, entry = (t, min(t + 1, last), min(t + 2, last), min(t + 3, last)), 0
+            for j in range(values.shape[1]):
+                centre = load(location, (vector, j, m))
+                a, b = values[rows[0], j] - centre, values[rows[1], j] - centre
+                c, d = values[rows[2], j] - centre, values[rows[3], j] - centre
+                for i in range(j):
+                    factor = load(root, (vector, entry + i, m))
+                    a, b = a - factor * load(white, (i, 0, m)), b - factor * load(white, (i, 1, m))
+                    c, d = c - factor * load(white, (i, 2, m)), d - factor * load(white, (i, 3, m))
+                factor, entry = load(root, (vector, entry + j, m)), entry + j + 1
+                for r, residual in enumerate((a, b, c, d)):
+                    store(white, (j, r, m), residual * factor)
+            for r in range(4):
+                total = constant(0.0, m)
+                for j in range(values.shape[1]):
+                    total += load(white, (j, r, m)) * load(white, (j, r, m))
+                store(losses, (rows[r], position(vector * WIDTH, True)), load(offset, (vector, 0, m)) + 0.5 * total)
     return losses
