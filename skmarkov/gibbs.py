@@ -269,7 +269,9 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         return Observations.of(self._values(table), table.offsets, self.loss_, past=past)
 
     def _certify(self, predictor: Predictor, data: Observations) -> Certificate:
-        has_found_labels = sum(labels is not None for labels in self._labels_) > len(self.loss_.closed_columns())
+        closed = self.loss_.closed_columns()
+        found = [len(labels) for i, labels in enumerate(self._labels_) if labels is not None and i not in closed]
+        is_paid = not found or settings.treats_labels_alike(predictor.model)
         return loss_certificate(
             predictor.certified_losses(data),
             predictor.weights,
@@ -277,7 +279,8 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
             self.posterior_.prior.price,
             self.confidence,
             unit_range=self.loss_.is_unit_range,
-            assumptions=(_LABELS_KNOWN,) * (has_found_labels or self._found_symbols_),
+            found_labels=found if is_paid else (),
+            assumptions=(_LABELS_KNOWN,) * (not is_paid or self._found_symbols_),
         )
 
     def _loss_bound(self, table: Table) -> Certificate:

@@ -117,6 +117,14 @@ def check_start(model: HiddenModel) -> None:
             raise ValueError("The `fixed` transitions have several stationary laws. Pass initial='learn'.") from error
 
 
+def treats_labels_alike(model: HiddenModel) -> bool:
+    """Tell whether renaming the labels of the data would leave the prior as it is."""
+    if model.loss.observes_symbols and (model.dynamics.shift.forbidden or "transition" not in model.space):
+        return False
+    by_label = (own for name, own in model.space.items() if model.loss.observes_symbols or name.endswith("emission"))
+    return all(isinstance(own, Simplex) and own.free.all() and not np.ptp(own.concentration) for own in by_label)
+
+
 def choose_method(space: ParameterSpace, method: str) -> str:
     """Return the name of the method to use."""
     if space.atoms() is not None:

@@ -1,8 +1,7 @@
 """The bound on the expected one-step loss, which holds however the data arose."""
 
 import math
-from collections.abc import Iterable
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,6 +19,7 @@ def loss_certificate(
     confidence: float,
     *,
     unit_range: bool = False,
+    found_labels: Sequence[int] = (),
     assumptions: tuple[str, ...] = (),
 ) -> Certificate:
     """Bound the mean expected one-step loss of some posterior draws, by Fan's inequality.
@@ -37,6 +37,8 @@ def loss_certificate(
     confidence : float
     unit_range : bool, default=False
         Whether the loss is known to lie in [0, 1], so that no cap has to be chosen and paid for.
+    found_labels : sequence of int, default=()
+        For each column whose labels were found in the data, their number. The prior must treat them all alike.
     assumptions : tuple of str, default=()
         What else was taken from the data, unpaid.
 
@@ -54,29 +56,35 @@ def loss_certificate(
         return Certificate(math.inf, confidence, quantity, assumptions, n_steps, notes=(reason,))
 
     divergence = max(divergence, 0.0)  # an estimate can fall below 0; raising it only loosens the bound
-    cap, width, cap_price = (1.0, 1.0, 0.0) if unit_range else _cover(lowest.min(), highest.max())
-    variation = weights @ (scatter + (first - cap + width / 2) ** 2) / width**2
+    observed, n_firsts = float(weights @ total / n_steps), sum(found_labels)
     halvings = np.arange(1, 121)
     rates = 2 ** (-halvings / 2)
-    cost = divergence + price + cap_price + np.log(halvings * (halvings + 1) / (1 - confidence))
-    slack = width * np.min(((-np.log1p(-rates) - rates) * variation + cost) / rates) / n_steps
-    observed = float(weights @ total / n_steps)
-    terms = {"observed loss": observed, "slack": slack, "KL": divergence, "price": price + cap_price, "cap": cap}
+    cost = divergence + np.log(halvings * (halvings + 1) / (1 - confidence))
+    for cap, width, cap_price in [(1.0, 1.0, 0.0)] if unit_range else _covers(lowest.min(), highest.max()):
+        paid = price + cap_price + integer_price(found_labels)
+        variation = weights @ (scatter + (first - cap + width / 2) ** 2) / width**2 + n_firsts
+        slack = width * (n_firsts + np.min(((-np.log1p(-rates) - rates) * variation + cost + paid) / rates)) / n_steps
+        if unit_range or observed + slack < cap:
+            break
+    else:  # the cap bounds a capped loss whatever the data, and so says nothing
+        reason = f"{n_steps:,} steps are too few: it takes more steps than the KL and the price have nats."
+        terms = {"observed loss": observed, "KL": divergence, "price": paid}
+        return Certificate(math.inf, confidence, quantity, assumptions, n_steps, terms, (reason,))
+    terms = {"observed loss": observed, "slack": slack, "KL": divergence, "price": paid, "cap": cap}
     notes = [] if unit_range else [f"A loss above {cap:.4g} counts as {cap:.4g}."]
     if len(weights) > 1:
         notes.append(f"It averages over the {len(weights):,} posterior draws that it was computed from.")
     return Certificate(min(observed + slack, cap), confidence, quantity, assumptions, n_steps, terms, tuple(notes))
 
 
-def _cover(lowest: float, highest: float) -> tuple[float, float, float]:
-    """Return the cap and width of the narrowest interval on our grid that holds the losses, and its price."""
+def _covers(lowest: float, highest: float) -> Iterator[tuple[float, float, float]]:
+    """Yield the cap, width and price of intervals on our grid that hold the losses, narrowest and lowest first."""
     span = max(highest - lowest, 1e-9 * abs(highest)) or 1.0
-    for k in count(math.ceil(2 * math.log2(span))):
+    narrowest = math.ceil(2 * math.log2(span))
+    for k in range(narrowest, narrowest + 8):
         width = 2 ** (k / 2)
-        quarters = math.ceil(4 * highest / width)
-        if (quarters - 4) * width / 4 <= lowest:
-            break
-    return quarters * width / 4, width, integer_price([k, quarters])
+        for quarters in range(math.ceil(4 * highest / width), math.floor(4 * lowest / width) + 5):
+            yield quarters * width / 4, width, integer_price([k, quarters])
 
 
 @compiled
