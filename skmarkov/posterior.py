@@ -12,6 +12,7 @@ from skmarkov._typing import Array, Draws, Seed
 from skmarkov.parameters import ParameterSpace
 
 _ROWS_SHOWN = 60
+_MOST_PRINTED = 50_000  # entries, past which a table takes too long to compute for a glance at its top
 
 
 class Marginal:
@@ -42,7 +43,8 @@ class Marginal:
         """Return the lower and upper ends of each entry's equal-tailed interval."""
         check_number(confidence, "confidence", 0, 1, closed="both")
         levels = [(1 - confidence) / 2, (1 + confidence) / 2]
-        low, high = np.quantile(self.values, levels, axis=0, weights=self.weights, method="inverted_cdf")
+        weights = self.weights if np.ptp(self.weights) else None  # weights cost several copies of the values
+        low, high = np.quantile(self.values, levels, axis=0, weights=weights, method="inverted_cdf")
         return low, high
 
     def __repr__(self) -> str:
@@ -209,11 +211,17 @@ class Posterior(Mapping[str, Any]):
             arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(groups)
         )
 
+    def _outline(self) -> str | None:
+        if sum(parameter.fixed.size for parameter in self.prior.values()) <= _MOST_PRINTED:
+            return None
+        shapes = ", ".join(f"{name} {parameter.shape}" for name, parameter in self.prior.items())
+        return f"A posterior over {shapes}. Index it by name, or call summary() for the whole table."
+
     def __repr__(self) -> str:
-        return repr(self.summary())
+        return self._outline() or repr(self.summary())
 
     def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return escape(self._outline() or "") or self.summary()._repr_html_()
 
 
 class WeightedDraws(Posterior):

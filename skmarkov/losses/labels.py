@@ -48,7 +48,7 @@ class LabelLoss(Loss):
         return [table.labels(columns[0])]
 
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
-        self.labels_ = self.coords_["label"] = np.asarray(setting.labels[0])
+        self.labels_ = self.coords_["outcome"] = np.asarray(setting.labels[0])
         self.escape_ = float(np.log(np.count_nonzero(~np.isnan(setting.values)) + 2))
         return {}
 
@@ -97,9 +97,8 @@ class Categorical(LabelLoss):
 
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         super().parameters(setting)
-        return {
-            "emission": RootSimplex(np.ones((len(setting.symbols), len(self.labels_)), bool), dims=("symbol", "label"))
-        }
+        dims = "symbol", "outcome"  # ArviZ keeps "label" for itself
+        return {"emission": RootSimplex(np.ones((len(setting.symbols), len(self.labels_)), bool), dims=dims)}
 
     def _emission(self, params: Draws) -> Array:
         return self._per_window(params["emission"])
