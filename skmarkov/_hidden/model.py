@@ -136,11 +136,9 @@ class HiddenModel:
     ) -> Array:
         rows, restart = values.reshape(len(values), -1, values.shape[-1]), np.zeros(len(values), bool)
         restart[begins] = True
-        total = self.recursion(draws, Observations(rows, rows, restart, known)).log_partition()
-        if counts is not None:
-            with np.errstate(divide="ignore"):
-                total += np.log(self.dynamics.edge_probability(draws)[:, counts > 0]) @ counts[counts > 0]
-        return total
+        recursion = self.recursion(draws, Observations(rows, rows, restart, known))
+        counted = 0.0 if counts is None else counts[counts > 0] @ recursion.log_chain[0][counts > 0]
+        return recursion.log_partition() + counted
 
     def _counted(self, data: Observations) -> tuple[Observations, Array | None]:
         """Where the symbols themselves are seen, swap all but the first context of each sequence for edge counts."""
@@ -150,7 +148,8 @@ class HiddenModel:
         if np.any(edges < 0):
             return data, None
         heads = data.take(np.delete(np.arange(len(data.rows)), rows))
-        return heads, np.bincount(edges, minlength=len(self.dynamics.edge_words))
+        edge = self.dynamics.edge  # the trellis may repeat an edge, whose copies then share its count
+        return heads, np.bincount(edges, minlength=len(self.dynamics.edge_words))[edge] / np.bincount(edge)[edge]
 
     def _moves(self, data: Observations) -> tuple[Array, Array]:
         """Return the rows whose symbol and whole context are seen, and the edge that each takes: -1 if forbidden."""

@@ -213,7 +213,7 @@ def weighted_scatter(values: Array, weights: Array, centres: Array) -> Array:
 
 @compiled
 def _weigh_residuals(values: Array, weight: Array, centre: Array, residuals: Array) -> int:
-    """Fill in the residuals times the roots of their weights, for the rows whose weight matters; return their number."""
+    """Fill in the residuals times the roots of their weights, for the rows that matter; return their number."""
     count, least = 0, 1e-10 * min(weight.sum(), 1.0)
     for t in range(len(values)):
         if weight[t] > least:
