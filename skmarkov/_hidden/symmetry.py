@@ -74,7 +74,7 @@ class Symmetry:
         """Return a number for each pair of symbols (K, K) that every symmetry keeps, from the prior's centre."""
         dynamics, size = self.model.dynamics, self.model.n_symbols
         _, probability, losses = self._measure(self.model.centre)
-        colours = np.diag(np.bincount(dynamics.windows[:, -1], np.arctan(losses[..., 0]).sum(0), size))
+        colours: Array = np.diag(np.bincount(dynamics.windows[:, -1], np.arctan(losses[..., 0]).sum(0), size))
         np.add.at(colours, tuple(dynamics.edge_words[:, -2:].T), probability[0])
         colours[self._known, self._known] += 100 * np.pi * (1 + self._known)
         return colours

@@ -166,7 +166,7 @@ class Recursion:
     def backward(self, flow: Array | None = None) -> Iterator[tuple[Block, Array]]:
         """Yield each block, last first, with its smoothed laws (T, S, M); add the edges' expected use to `flow`."""
         later, first = np.zeros(self.entry.shape), self.trellis.first
-        flow = np.empty((0, later.shape[1])) if flow is None else flow
+        flow = np.empty((0, len(later[0]))) if flow is None else flow
         for block, last in self._reversed():
             smoothed = np.zeros((len(last) + 1, *later.shape))
             smoothed[-1] = later

@@ -1,0 +1,89 @@
+"""Small fits that between them use every class that a pickle can hold. Run this file to store a new format."""
+
+import gzip
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+from skmarkov import GibbsPosteriorSFT, TemperedVBMarkov, losses, models, thermo
+from skmarkov._base import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent / "stored"
+
+
+def log_density(x_next, x, slope):
+    return stats.norm.logpdf(x_next, slope * x)
+
+
+def sample(x, rng, slope):
+    return rng.normal(slope * x)
+
+
+def distance(params, symbols, y):
+    return abs(y - params["gain"][:, None, None] * symbols)
+
+
+def repeats(words):
+    return words[:, :1] == words[:, 1:]
+
+
+def fits():
+    rng = np.random.default_rng(0)
+    z = np.tile(np.repeat([0, 1], 10), 3)
+    x, counts, labels = rng.normal(3.0 * z)[:, None], rng.poisson(2 + 8 * z), np.array(["dry", "wet"])[z]
+    wide, walk = np.c_[x, rng.normal(x)], np.cumsum(rng.choice([-1, 1], 60))
+    kernel = models.Kernel(log_density, {"slope": stats.uniform(-1, 2)}, sample)
+    observed = {
+        "categorical": ({"order": 2, "reference": 3}, labels),
+        "birth-death": ({"model": "birth_death"}, walk),
+        "auto": ({}, counts),
+        "AR": ({"order": 2, "initial": "stationary"}, x),
+        "AR, gaussian": ({"family": "gaussian", "prior": {"scale": stats.gamma(2)}}, x),
+        "AR, exact": ({"family": "exact", "fixed": {"intercept": 0, "scale": 1}}, x),
+        "VAR": ({}, wide),
+        "labels, meanfield": ({"family": "meanfield"}, labels),
+        "kernel": ({"model": kernel}, x),
+    }
+    hidden = {
+        **{loss: ({"loss": loss}, x) for loss in ("gaussian", "student_t", "squared", "absolute", "huber")},
+        "autoregressive": ({"loss": "autoregressive", "initial": "learn"}, x),
+        "switching mean": ({"loss": losses.SwitchingMean()}, x),
+        "full, vb": ({"loss": losses.Gaussian("full"), "method": "vb"}, wide),
+        "columns": (
+            {"loss": losses.ByColumns([("a", "poisson", [0]), ("b", "categorical", [1])])},
+            np.c_[counts, z],
+        ),
+        "forbidden": ({"loss": "zero_one", "forbidden": [("dry", "wet", "dry")], "beta": 2}, labels),
+        "Ising": ({"loss": "direct", "potential": thermo.Ising()}, z),
+        "long range": ({"loss": "direct", "potential": thermo.LongRange(3)}, z),
+        "features": ({"loss": "direct", "potential": thermo.Linear(repeats, 2)}, z),
+        "finite prior": ({"loss": distance, "prior": {"gain": stats.randint(1, 5)}}, x),
+    }
+    for name, (settings, X) in observed.items():
+        yield f"observed {name}", TemperedVBMarkov(random_state=0, **settings).fit(X), X
+    for name, (settings, X) in hidden.items():
+        yield f"hidden {name}", GibbsPosteriorSFT(min_ess=20, random_state=0, **settings).fit(X), X
+
+
+def results(model, X):
+    """What a stored model must go on giving. None of it draws random numbers, whose streams may change."""
+    means = {f"mean of {name}": model.posterior_[name].mean() for name in model.posterior_}
+    methods = ["predict", "predict_proba", "transform", "score_steps"]
+    answers = {method: getattr(model, method)(X) for method in methods if hasattr(model, method)}
+    return {"risk_bound_": model.risk_bound_, "certificate_": model.certificate_.terms, **means, **answers}
+
+
+def store():
+    with warnings.catch_warnings(action="ignore"):
+        entries = {name: (pickle.dumps(model), X, results(model, X)) for name, model, X in fits()}
+    with gzip.open(FOLDER / f"format_{FORMAT_VERSION}.pickle.gz", "xb") as file:  # never over a released one
+        pickle.dump(entries, file)
+
+
+if __name__ == "__main__":
+    import stored_models  # so that the pickles name its functions by this module, not by __main__
+
+    stored_models.store()
