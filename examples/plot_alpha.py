@@ -18,7 +18,8 @@ genome = load_lambda_phage().data
 
 # %%
 # The certificate's Rényi order is ``risk_order``, not ``alpha``, so the bounds along a curve are of the same risk, and
-# all hold at once. Read the scales: on the whole genome, ``alpha`` moves the score only in the fourth decimal.
+# all hold at once. Read the scales: on the whole genome, ``alpha`` moves the score only in the fourth decimal. The band
+# is one standard error of each score's difference from the best, so it pinches there.
 
 fig, axes = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")
 for ax, n in zip(axes, (1000, len(genome)), strict=True):

@@ -43,7 +43,7 @@ def curves(settings, name, value, prior, as_chain, first, initial, n):
     fixed = {**settings.get("fixed", {}), name: value}
     known = TemperedVBMarkov(initial=initial, **{**settings, "fixed": fixed}).fit([[first]])
     truth, risks, bounds = as_chain(value), [], []
-    for _ in range(30):
+    for _ in range(60):
         X = known.sample(n + 1, rng)
         fitted = TemperedVBMarkov(initial=initial, **settings).fit(X)
         draws = fitted.posterior_.spread(32)[name].ravel()
