@@ -43,13 +43,13 @@ def test_the_gap_shrinks_as_the_root_of_n():
     assert 0 < float(runs[2][0]) - runs[2][1] < 0.03
 
 
-@pytest.mark.parametrize("n_steps", [3, 30, 300])
+@pytest.mark.parametrize("n_steps", [80, 300])
 def test_the_capped_bound_holds_on_heavy_tails(n_steps):
     grid, failures = stats.t(2).ppf((np.arange(2000) + 0.5) / 2000), 0
     for seed in range(30):
         x = np.random.default_rng(seed).standard_t(2, (n_steps, 1))
         model = GibbsPosteriorSFT(n_components=1, min_ess=100, random_state=seed).fit(x)
-        draws, cap = model.predictive_draws_, model.certificate_.terms["cap"]
+        draws, cap = model.predictive_draws_, model.certificate_.terms.get("cap", np.inf)
         loss = -stats.norm(draws.draws["location"][:, 0], draws.draws["scale"][:, 0]).logpdf(grid)
         failures += model.risk_bound_ < draws.weights @ np.minimum(loss, cap).mean(1) - 1e-9
     assert failures <= 1
@@ -83,3 +83,44 @@ def test_a_prior_scaled_from_the_data_is_paid_for():
     default, given = (GibbsPosteriorSFT(n_components=1, prior=prior, random_state=0).fit(x) for prior in (None, own))
     assert given.posterior_.prior.price == 0
     assert default.certificate_.terms["price"] > given.certificate_.terms["price"] + 3 * np.log(4)
+
+
+@pytest.mark.parametrize("n_steps", [1, 5, 20])
+def test_too_few_steps_give_no_bound_rather_than_the_cap(n_steps):
+    model = GibbsPosteriorSFT(n_components=1, min_ess=100, random_state=0).fit(regimes(n_steps)[0])
+    assert model.risk_bound_ == np.inf
+    assert "too few" in " ".join(str(model.certificate_).split())
+
+
+@pytest.mark.parametrize("loss", [0.0, 1e-17, 0.7, -3.0])
+def test_a_constant_loss_leaves_room_for_a_rare_larger_one(loss):
+    losses = loss * np.linspace(1, 1 + 1e-15, 1000)[:, None]
+    certificate = loss_certificate([losses], np.ones(1), 0, 0, 0.95)
+    unseen = 1 - 0.05 ** (1 / 1000)  # a step this likely is absent from 5% of such data
+    assert certificate.terms["cap"] > loss + 0.04
+    assert loss + unseen * (certificate.terms["cap"] - loss) < float(certificate) < loss + 0.03
+
+
+def test_labels_found_in_the_data_are_paid_for_and_not_assumed():
+    law = np.r_[0.6, 0.35, np.full(50, 0.001)]
+    for seed in range(20):
+        x = np.random.default_rng(seed).choice(len(law), 200, p=law)
+        model = GibbsPosteriorSFT("categorical", n_components=1, min_ess=100, random_state=seed).fit(x)
+        draws, losses = model.predictive_draws_, np.full((len(model.predictive_draws_.weights), len(law)), np.inf)
+        losses[:, np.unique(x)] = -np.log(draws.draws["emission"][:, 0])
+        assert not model.certificate_.assumptions
+        assert draws.weights @ np.minimum(losses, model.certificate_.terms["cap"]) @ law < model.risk_bound_ < np.inf
+
+
+def test_each_found_label_costs_a_step_at_the_cap():
+    losses = [np.random.default_rng(0).random((1000, 1))]
+    known, found = (
+        loss_certificate(losses, np.ones(1), 0, 0, 0.95, unit_range=True, found_labels=k) for k in ([], [50])
+    )
+    assert float(found) > float(known) + 50 / 1000
+
+
+@pytest.mark.parametrize("settings", [{"forbidden": [(1, 1)]}, {"prior": {"transition": [[9, 1], [1, 1]]}}])
+def test_a_prior_that_tells_found_labels_apart_is_an_assumption(settings):
+    model = GibbsPosteriorSFT("zero_one", min_ess=100, random_state=0, **settings).fit([0, 0, 1] * 30)
+    assert "known beforehand" in model.certificate_.assumptions[0]

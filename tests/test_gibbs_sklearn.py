@@ -8,6 +8,7 @@ import pytest
 from hidden_oracles import regimes
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
@@ -82,7 +83,7 @@ def test_evidence_finds_the_order():
     assert np.argmax(evidence) == 1
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self, interrupt_at=None):
         self.tasks, self.interrupt_at = [], interrupt_at
 

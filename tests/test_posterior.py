@@ -108,6 +108,9 @@ def test_a_long_table_is_cut_only_in_print():
     posterior = TemperedVBMarkov().fit(np.arange(100) % 10).posterior_
     assert len(posterior.summary()["mean"]) == 100
     assert repr(posterior).splitlines()[-1].strip() == "... 40 more"
+    huge = TemperedVBMarkov(model="categorical").fit(np.arange(900) % 300).posterior_
+    assert repr(huge) == huge._repr_html_()
+    assert "transition (300, 300)" in repr(huge)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -79,8 +79,8 @@ def loss_certificate(
 
 def _covers(lowest: float, highest: float) -> Iterator[tuple[float, float, float]]:
     """Yield the cap, width and price of intervals on our grid that hold the losses, narrowest and lowest first."""
-    span = max(highest - lowest, 1e-9 * abs(highest)) or 1.0
-    narrowest = math.ceil(2 * math.log2(span))
+    rounding = 1e-12 * max(abs(highest), 1.0)  # losses that differ by less are constant, and suggest no width
+    narrowest = math.ceil(2 * math.log2(highest - lowest if highest - lowest > rounding else max(rounding, 1.0)))
     for k in range(narrowest, narrowest + 8):
         width = 2 ** (k / 2)
         for quarters in range(math.ceil(4 * highest / width), math.floor(4 * lowest / width) + 5):
