@@ -33,6 +33,7 @@ sphinx_gallery_conf = {
     "download_all_examples": False,
     "examples_dirs": "../examples",
     "gallery_dirs": "auto_examples",
+    "ignore_pattern": "demo",
     "min_reported_time": float("inf"),
     "show_signature": False,
     "thumbnail_size": (600, 240),
