@@ -23,7 +23,7 @@ from skmarkov.models import CategoricalChain, Kernel
 # Shrinking would cost a fit a step, and a case is a few numbers as it is.
 SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 settings.register_profile("quick", SEEDED, max_examples=25)
-settings.register_profile("long", SEEDED, max_examples=200)
+settings.register_profile("long", SEEDED, max_examples=400)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 pytestmark = [
