@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmarkov._checks import check_number
 from skmarkov._sequences import Table, read
-from skmarkov._typing import Array
+from skmarkov._typing import Array, Seed
 from skmarkov.bounds import Certificate
 
 FORMAT_VERSION = 1
@@ -24,6 +24,7 @@ class SequenceEstimator(CallbackSupportMixin, BaseEstimator, ABC):
 
     confidence: float
     sequence_column: Any
+    random_state: Seed
 
     def score_steps(self, X: Any) -> Any:
         """Return the log posterior predictive of each row, given the earlier rows of its sequence.
@@ -85,6 +86,9 @@ class SequenceEstimator(CallbackSupportMixin, BaseEstimator, ABC):
         table = read(X, self.sequence_column)
         validate_data(self, table.header, skip_check_array=True, reset=reset)
         return table
+
+    def _rng(self, random_state: Seed = None) -> np.random.Generator:
+        return np.random.default_rng(self.random_state if random_state is None else random_state)
 
     @contextmanager
     def _fitting(self, keep: bool = False) -> Iterator[Callable[[str], None]]:

@@ -1,5 +1,6 @@
 """Checks of users' settings."""
 
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -32,3 +33,10 @@ def check_option(value: Any, name: str, options: Collection[str]) -> None:
     """Check that a setting is one of some strings."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
+
+
+def check_seams(n_seams: int, n_moves: int, found: str, remedy: str, stacklevel: int) -> None:
+    """Warn of impossible moves that are as rare as the seams that cross-validation leaves; refuse more."""
+    if n_seams > max(min(2, n_moves / 8), n_moves / 100):
+        raise ValueError(f"{found} {remedy}, or pass separate sequences as a list.")
+    warnings.warn(f"{found} Each starts a new sequence.", UserWarning, stacklevel=stacklevel + 1)

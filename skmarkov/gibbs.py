@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmarkov._base import SequenceEstimator
 from skmarkov._checks import check_count, check_number, check_option
+from skmarkov._draws import take
 from skmarkov._hidden import capacity, methods, settings
 from skmarkov._hidden.dynamics import Dynamics, GibbsMeasures, MarkovMeasures
-from skmarkov._hidden.model import HiddenModel, take
+from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.predictor import Predictor
 from skmarkov._sequences import Table
@@ -435,9 +436,6 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
 
     def _complete(self, params: Mapping[str, Any]) -> Draws:
         return settings.as_draws(params, self.posterior_.prior)
-
-    def _rng(self, random_state: Seed = None) -> np.random.Generator:
-        return np.random.default_rng(self.random_state if random_state is None else random_state)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns of :meth:`transform`: ``symbol_0``, ``symbol_1`` and so on.

@@ -8,7 +8,7 @@ from scipy.stats import chi2
 from sklearn.utils import Bunch
 
 from skmarkov._checks import check_count, check_number
-from skmarkov._hidden.model import n_draws, take
+from skmarkov._draws import n_draws, take
 from skmarkov._recursions import Recursion
 from skmarkov._typing import Array, Draws
 from skmarkov.gibbs import GibbsPosteriorSFT

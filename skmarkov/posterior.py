@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from skmarkov._checks import check_number
+from skmarkov._draws import n_draws, take
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.parameters import ParameterSpace
 
@@ -142,11 +143,11 @@ class Posterior(Mapping[str, Any]):
         Marginal
         """
         draws, weights = self._weighted_draws()
-        n_draws = len(next(iter(draws.values())))
+        count = n_draws(draws)
         values = np.asarray(func({name: array.copy() for name, array in draws.items()}), dtype=float)
-        if values.shape[:1] != (n_draws,):
+        if values.shape[:1] != (count,):
             raise ValueError(
-                f"`func` got {n_draws} draws on the first axis of each parameter, and must return them on its first "
+                f"`func` got {count} draws on the first axis of each parameter, and must return them on its first "
                 f"axis too; it returned shape {values.shape}. Index a parameter as p['transition'][:, 0, 1]."
             )
         return Marginal(values, weights)
@@ -243,14 +244,14 @@ class WeightedDraws(Posterior):
         self, prior: ParameterSpace, draws: Draws, weights: Array, ess: float, coords: Mapping[str, Any] | None = None
     ) -> None:
         super().__init__(prior, coords)
-        self.draws = {name: values[weights > 0] for name, values in draws.items()}
+        self.draws = take(draws, weights > 0)
         self.weights = weights[weights > 0] / weights.sum()
         self.ess = ess
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
         self.prior.check_draws(size)
         chosen = np.random.default_rng(random_state).choice(len(self.weights), size, p=self.weights)
-        return {name: values[chosen] for name, values in self.draws.items()}
+        return take(self.draws, chosen)
 
     def _weighted_draws(self) -> tuple[Draws, Array]:
         return self.draws, self.weights

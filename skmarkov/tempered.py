@@ -279,9 +279,6 @@ class TemperedVBMarkov(SequenceEstimator):
         check_is_fitted(self)
         return self.model_
 
-    def _rng(self, random_state: Seed = None) -> np.random.Generator:
-        return np.random.default_rng(self.random_state if random_state is None else random_state)
-
     def _runs(self, table: Table) -> Runs:
         return self.model_.runs(table, Cuts(table.offsets))
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from skmarkov._hidden.model import HiddenModel, take
+from skmarkov._draws import log_sum_exp, take
+from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.search import Climbers, Search
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._hidden.variational import fit_normal
 from skmarkov._typing import Array, Draws
 from skmarkov.inference.modes import LogDensity, Mode, find_modes
-from skmarkov.inference.proposal import log_sum_exp
 from skmarkov.inference.sampler import effective_size, resample, sample_posterior
 
 IMPOSSIBLE = (

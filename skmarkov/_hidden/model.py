@@ -8,6 +8,7 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from scipy.sparse import csr_array
 
+from skmarkov._draws import n_draws, take
 from skmarkov._hidden.dynamics import Dynamics
 from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion
@@ -26,16 +27,6 @@ class Expectations(NamedTuple):
     weights: Array
     flow: Array
     first: Array
-
-
-def n_draws(draws: Draws) -> int:
-    """Return how many draws there are."""
-    return len(next(iter(draws.values())))
-
-
-def take(draws: Draws, index: Array | slice | list[int]) -> Draws:
-    """Return some of the draws."""
-    return {name: values[index] for name, values in draws.items()}
 
 
 def summing(group: Array, n_groups: int) -> Callable[[Array], Array]:

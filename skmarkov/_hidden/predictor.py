@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skmarkov._checks import check_numbers
-from skmarkov._hidden.model import HiddenModel, summing, take
+from skmarkov._draws import log_sum_exp, take
+from skmarkov._hidden.model import HiddenModel, summing
 from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion
 from skmarkov._typing import Array, Draws
-from skmarkov.inference.proposal import log_sum_exp
 from skmarkov.inference.sampler import resample
 from skmarkov.losses.base import Future
 from skmarkov.posterior import WeightedDraws

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmarkov._draws import take
 from skmarkov._hidden import guesses
-from skmarkov._hidden.model import Expectations, HiddenModel, take
+from skmarkov._hidden.model import Expectations, HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._recursions import Recursion

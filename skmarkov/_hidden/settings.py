@@ -1,12 +1,12 @@
 """From the user's settings and labels to the objects of a hidden model, and back."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from skmarkov._checks import check_seams
 from skmarkov._hidden.capacity import MAX_SYMBOLS
 from skmarkov._hidden.dynamics import Dynamics
 from skmarkov._hidden.model import HiddenModel
@@ -143,14 +143,12 @@ def cut_at_seams(model: HiddenModel, data: Observations) -> Observations:
         return data
     begins = np.flatnonzero(data.restart[: seams[0]])
     word = data.rows[seams[0] - model.dynamics.order : seams[0] + 1, 0, 0].astype(np.intp)
-    n_moves = np.count_nonzero(~data.restart)
+    n_moves = int(np.count_nonzero(~data.restart))
     found = (
         f"{len(seams):,} of {n_moves:,} moves are impossible under `forbidden` and `fixed`. The first spells "
         f"{model.dynamics.shift.symbols[word].tolist()}, at row {seams[0] - begins[-1]} of sequence {len(begins) - 1}."
     )
-    if len(seams) > max(min(2, n_moves / 8), n_moves / 100):
-        raise ValueError(f"{found} Allow them, use a loss that admits noise ('zero_one'), or pass sequences as a list.")
-    warnings.warn(f"{found} Each starts a new sequence.", UserWarning, stacklevel=4)
+    check_seams(len(seams), n_moves, found, "Allow them, use a loss that admits noise ('zero_one')", stacklevel=4)
     return data._replace(restart=data.restart | np.isin(np.arange(len(data.rows)), seams))
 
 

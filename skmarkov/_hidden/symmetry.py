@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import gammaln
 
-from skmarkov._hidden.model import HiddenModel, n_draws, take
+from skmarkov._draws import n_draws, take
+from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Simplex

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from skmarkov._draws import log_sum_exp
 from skmarkov._typing import Array
 from skmarkov.inference.factors import MAX_CORRELATED
 from skmarkov.inference.modes import Mode, find_modes
 from skmarkov.inference.posteriors import ConjugatePosterior, SampledPosterior, TemperedPosterior, VariationalPosterior
 from skmarkov.inference.products import Product, independent_gaussians, joint_gaussian, natural_product
-from skmarkov.inference.proposal import log_sum_exp
 from skmarkov.inference.sampler import effective_size, sample_posterior
 from skmarkov.inference.variational import even_normals, maximise_elbo
 from skmarkov.models.base import ChainModel

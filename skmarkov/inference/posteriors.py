@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmarkov._draws import take
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.inference.factors import Dirichlet
 from skmarkov.inference.products import Product
@@ -199,7 +200,7 @@ class SampledPosterior(WeightedDraws, ExactPosterior):
 
     def spread(self, size: int) -> Draws:
         chosen = resample(self.weights, size, np.random.default_rng(0))
-        return {name: values[chosen] for name, values in self.draws.items()}
+        return take(self.draws, chosen)
 
     def quadrature(self) -> tuple[Draws, Array]:
         return self.draws, self.weights

@@ -4,15 +4,9 @@ import numpy as np
 from scipy.cluster.vq import vq
 from scipy.special import gammaln
 
+from skmarkov._draws import log_sum_exp
 from skmarkov._typing import Array
 from skmarkov.inference.modes import Mode
-
-
-def log_sum_exp(logs: Array, axis: int = 0) -> Array:
-    """Return log Σ exp, at a fraction of the cost of SciPy's, which would dominate a small fit."""
-    top = np.maximum(logs.max(axis, keepdims=True), -1e300)
-    with np.errstate(divide="ignore"):
-        return np.log(np.exp(logs - top).sum(axis)) + top.squeeze(axis)
 
 
 class StudentMixture:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from skmarkov._draws import log_sum_exp
 from skmarkov._typing import Array
 from skmarkov.inference.modes import LogDensity, Mode
-from skmarkov.inference.proposal import StudentMixture, log_sum_exp
+from skmarkov.inference.proposal import StudentMixture
 
 _PILOT = 400
 _LEAST_EFFICIENCY = 0.2

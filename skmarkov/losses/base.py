@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from skmarkov._draws import take
 from skmarkov._recursions import compiled
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
@@ -134,7 +135,7 @@ class Loss(BaseEstimator, ABC):
 
     def forecast(self, future: Future, past: Array, rng: np.random.Generator) -> Any:
         """Return the forecast of the data, given that of the hidden windows."""
-        per_path = {name: values[future.lanes] for name, values in future.draws.items()}
+        per_path = take(future.draws, future.lanes)
         if self.n_lags:
             mean = self.simulate(per_path, future.paths, past, None).mean(1)
         else:

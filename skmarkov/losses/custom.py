@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from skmarkov._checks import check_count
+from skmarkov._draws import n_draws
 from skmarkov._typing import Array, Draws
 from skmarkov.losses.base import Evaluator, Loss, Setting
 from skmarkov.losses.location import LocationLoss, Squared
@@ -23,10 +24,6 @@ def _declared(priors: Mapping[str, Any] | None, n_symbols: int) -> dict[str, Par
             if parameter.shape[:1] == (n_symbols,):
                 parameter.dims = ("symbol", *parameter.dims[1:])
     return parameters
-
-
-def _n_draws(params: Draws) -> int:
-    return len(next(iter(params.values()))) if params else 1
 
 
 class Custom(Loss):
@@ -67,7 +64,7 @@ class Custom(Loss):
     def evaluator(self, params: Draws) -> Evaluator:
         def evaluate(rows: Array) -> Array:
             seen = np.flatnonzero(~np.isnan(rows[:, 0]).all(1))
-            losses = np.zeros((len(rows), len(self.words_), _n_draws(params)))
+            losses = np.zeros((len(rows), len(self.words_), n_draws(params)))
             if len(seen):
                 losses[seen] = np.moveaxis(self._call(params, rows[seen, 0]), 0, -1)
             return losses
@@ -75,7 +72,7 @@ class Custom(Loss):
         return evaluate
 
     def _call(self, params: Draws, values: Array) -> Array:
-        shape = _n_draws(params), len(values), len(self.words_)
+        shape = n_draws(params), len(values), len(self.words_)
         losses = np.asarray(self.function(params, self.words_, values), dtype=float)
         if (
             losses.ndim < 2
@@ -138,7 +135,7 @@ class Observed(Loss):
 
     def _located(self, params: Draws) -> Draws:
         location = np.asarray(self.function(params, self.words_), dtype=float)
-        shape = _n_draws(params), len(self.words_), len(self.coords_["column"])
+        shape = n_draws(params), len(self.words_), len(self.coords_["column"])
         try:
             return params | {"location": np.broadcast_to(location[..., None] if location.ndim < 3 else location, shape)}
         except ValueError:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from skmarkov._checks import check_numbers
+from skmarkov._draws import n_draws
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk, n_draws
+from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk
 from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, System, tempered
 from skmarkov.models.linear_priors import ConjugateSpace, conjugate_prior, linear_space
 from skmarkov.models.moments import Moments, triangle, with_ones

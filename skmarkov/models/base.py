@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from skmarkov._draws import log_mean_exp, n_draws
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.models.runs import NO_ROWS, Cuts, Runs, blocks, missing_rows
@@ -243,18 +244,6 @@ class Likelihood(NamedTuple):
 
     def __call__(self, draws: Draws) -> Array:
         return self.model.log_likelihood(draws, self.statistics)
-
-
-def n_draws(draws: Draws) -> int:
-    """Count the draws."""
-    return len(next(iter(draws.values())))
-
-
-def log_mean_exp(logs: Array) -> Array:
-    """Average densities (n, m) over their last axis, in logarithms."""
-    top = np.nan_to_num(logs.max(1), neginf=0.0)
-    with np.errstate(divide="ignore"):
-        return np.log(np.exp(logs - top[:, None]).mean(1)) + top
 
 
 def best_categorical(counts: Array, totals: Any) -> float:

@@ -7,18 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logit, xlog1py, xlogy
 
+from skmarkov._draws import log_mean_exp
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import (
-    Belief,
-    ChainModel,
-    Futures,
-    Predictive,
-    ScalarRisk,
-    best_categorical,
-    check_one_column,
-    log_mean_exp,
-)
+from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk, best_categorical, check_one_column
 from skmarkov.models.categorical import CategoricalChain
 from skmarkov.models.graph import Graph, check_entries
 from skmarkov.models.runs import Cuts, Runs

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.optimize import differential_evolution, minimize
 
 from skmarkov._checks import check_numbers
+from skmarkov._draws import log_mean_exp, n_draws
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import Belief, ChainModel, Futures, log_mean_exp, n_draws
+from skmarkov.models.base import Belief, ChainModel, Futures
 from skmarkov.models.runs import Runs, blocks
 from skmarkov.parameters import Entrywise, Parameter, ParameterSpace
 

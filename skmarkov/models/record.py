@@ -1,6 +1,5 @@
 """What a fit remembers of its data: statistics for the posterior, and for the certificate."""
 
-import warnings
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skmarkov._checks import check_seams
 from skmarkov._sequences import Table
 from skmarkov.models.base import ChainModel, Likelihood
 from skmarkov.models.runs import Cuts, Runs
@@ -111,7 +111,5 @@ def _break(model: ChainModel, table: Table, cuts: Cuts, runs: Runs, breaks: Any)
             f"{len(new):,} of {n_steps:,} moves are impossible under {model!r} and its fixed values. The first is from "
             f"{before!r} to {after!r}, at row {new[0] - cuts.offsets[sequence] - cuts.carried} of sequence {sequence}."
         )
-        if len(new) > max(min(2, n_steps / 8), n_steps / 100):
-            raise ValueError(f"{found} Choose a model that allows them, or pass separate sequences as a list.")
-        warnings.warn(f"{found} Each starts a new sequence.", UserWarning, stacklevel=6)
+        check_seams(len(new), n_steps, found, "Choose a model that allows them", stacklevel=6)
     return model.runs(table, replace(cuts, breaks=breaks), training=True)

@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn.base import BaseEstimator
 
 from skmarkov._checks import check_count
+from skmarkov._draws import n_draws
 from skmarkov._typing import Array, Draws
 from skmarkov.thermo.measures import GibbsMeasure
 from skmarkov.thermo.potentials import Potential, depth_for
@@ -45,7 +46,7 @@ class PotentialFamily(BaseEstimator, ABC):
 
     def truncation_error(self, params: Draws) -> Array:
         """For each draw, the most that the cut at `depth` moves the potential; 0 if nothing is cut."""
-        return np.zeros(_n_draws(params))
+        return np.zeros(n_draws(params))
 
     def potential(self, shift: Shift, /, **values: ArrayLike) -> Potential:
         """The `Potential` on `shift` at one value of each parameter."""
@@ -244,13 +245,9 @@ class Custom(PotentialFamily):
 
     def __call__(self, params: Draws, words: Array) -> Array:
         values = np.asarray(self.function(params, words), dtype=float)
-        if values.shape != (shape := (_n_draws(params), len(words))):
+        if values.shape != (shape := (n_draws(params), len(words))):
             raise ValueError(f"function must return shape (n_draws, n_words) = {shape}; got {values.shape}.")
         return values
-
-
-def _n_draws(params: Draws) -> int:
-    return len(next(iter(params.values())))
 
 
 def _check_spins(family: PotentialFamily, shift: Shift) -> None:

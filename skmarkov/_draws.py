@@ -1,0 +1,27 @@
+"""Counting, selecting and averaging batches of draws."""
+
+import numpy as np
+
+from skmarkov._typing import Array, Draws
+
+
+def n_draws(draws: Draws) -> int:
+    """Return how many draws there are; 1 if there is no parameter."""
+    return len(next(iter(draws.values()))) if draws else 1
+
+
+def take(draws: Draws, index: Array | slice | list[int]) -> Draws:
+    """Return some of the draws."""
+    return {name: values[index] for name, values in draws.items()}
+
+
+def log_sum_exp(logs: Array, axis: int = 0) -> Array:
+    """Return log Σ exp, at a fraction of the cost of SciPy's, which would dominate a small fit."""
+    top = np.maximum(logs.max(axis, keepdims=True), -1e300)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(logs - top).sum(axis)) + top.squeeze(axis)
+
+
+def log_mean_exp(logs: Array) -> Array:
+    """Average densities (n, m) over the draws, in logarithms."""
+    return log_sum_exp(logs, axis=1) - np.log(logs.shape[1])
