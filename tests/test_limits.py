@@ -8,6 +8,7 @@ import pickle
 import re
 import subprocess
 import sys
+import tracemalloc
 from contextlib import contextmanager
 
 import joblib
@@ -141,6 +142,15 @@ def test_calls_past_a_limit_are_refused_under_a_memory_cap():
     assert outcomes.keys() == PAST_A_LIMIT.keys()
     is_refusal = re.compile(r"ValueError: .*(limit|at most|must be <=|, above)").match
     assert {name: text for name, text in outcomes.items() if not is_refusal(text)} == {}
+
+
+def test_a_high_order_needs_no_matrix_for_each_draw():
+    observed(order=2)  # compiles
+    tracemalloc.start()
+    observed(noise(400, 1), order=100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200e6  # 5,000 starting guesses, each with a companion matrix, would take 400 MB
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 from skmarkov._typing import Array, Draws
 from skmarkov.models.moments import triangle
@@ -181,7 +181,7 @@ class NormalInverseWishart:
     def log_predictive(self, rows: Array) -> Array:
         """Return the log Student-t density (n,) of the outputs of rows (inputs, outputs), given their inputs."""
         (k, side), root = self.mean.shape, np.linalg.cholesky(self.scatter)
-        widening = 1 + ((rows[:, :k] @ np.linalg.inv(self.root)) ** 2).sum(1)
+        widening = 1 + (linalg.solve_triangular(self.root, rows[:, :k].T, "T", check_finite=False) ** 2).sum(0)
         squares = (((rows[:, k:] - rows[:, :k] @ self.mean) @ np.linalg.inv(root).T) ** 2).sum(1)
         constant = special.gammaln((self.dof + 1) / 2) - special.gammaln((self.dof + 1 - side) / 2)
         volume = np.log(np.diag(root)).sum() + side / 2 * np.log(np.pi * widening)

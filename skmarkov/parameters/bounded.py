@@ -83,9 +83,10 @@ class StationaryCoefficients(Parameter):
 
     def unconstrain(self, values: Array) -> Array:
         partials, explodes = step_down(values)
-        if explodes.any():  # pull every root in by the same factor
-            radius = abs(np.linalg.eigvals(companion(values[explodes, None, ::-1]))).max(1, keepdims=True)
-            partials[explodes] = step_down(values[explodes] / (radius + 1e-3) ** np.arange(1, self.size + 1))[0]
+        pull, lags = 1e-3, np.arange(1, self.size + 1)
+        while (rows := np.flatnonzero(explodes)).size:  # pull all roots in alike; finding them would cost order ** 3
+            partials[rows], explodes[rows] = step_down(values[rows] * (1 + pull) ** -lags)
+            pull *= 1.5
         return self.partials.unconstrain(partials)
 
     def log_density(self, points: Array) -> Array:
