@@ -41,7 +41,7 @@ def csv(separator=",", newline="\n", **columns):
 
 def read(library, text):
     if library is pd:
-        return pd.read_csv(io.BytesIO(text.encode()), skip_blank_lines=False, float_precision="round_trip")
+        return pd.read_csv(io.BytesIO(text.encode()), skip_blank_lines=False)
     return pl.read_csv(text.encode(), infer_schema_length=None)
 
 
