@@ -17,8 +17,8 @@ def ising_chain(coupling, field):
     spins = np.array([-1.0, 1.0])
     matrix = np.exp(coupling * np.outer(spins, spins) + field * spins[:, None])
     values, vectors = np.linalg.eig(matrix)
-    right = abs(vectors[:, values.argmax()])
-    return matrix * right / (values.max() * right[:, None])
+    right = abs(vectors[:, values.real.argmax()])
+    return matrix * right / (values.real.max() * right[:, None])
 
 
 def uniform_on(values):

@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+import arviz
 import numpy as np
 import pandas as pd
 import pytest
@@ -129,7 +130,7 @@ class TestEveryFit:
         assert "".join(ElementTree.fromstring(certificate._repr_html_()).itertext()).split() == str(certificate).split()
 
     def test_arviz_summarises_the_same_posterior(self, fitted):
-        arviz, posterior = pytest.importorskip("arviz"), fitted[0].posterior_
+        posterior = fitted[0].posterior_
         data = posterior.to_arviz()
         for name, marginal in posterior.items():
             error = data.posterior[name].mean(["chain", "draw"]).values - marginal.mean()
@@ -138,7 +139,6 @@ class TestEveryFit:
 
 
 def test_arviz_selects_by_the_users_names():
-    pytest.importorskip("arviz")
     location = FITS["hidden"][0]().posterior_.to_arviz().posterior["location"]
     assert_allclose(location.sel(symbol=LABELS[1], column=COLUMNS[1]).mean(), LEVELS[STATES == 1, 1].mean(), atol=0.03)
     transition = TemperedVBMarkov(model=CategoricalChain(LABELS[::-1])).fit(WORDS).posterior_.to_arviz().posterior
@@ -158,7 +158,6 @@ def test_a_certificate_escapes_what_it_quotes():
 
 @pytest.mark.parametrize("estimator", [TemperedVBMarkov(), hidden()], ids=["observed", "hidden"])
 def test_scikit_learns_progress_bar_runs(estimator, capsys):
-    pytest.importorskip("rich")
     clone(estimator).set_callbacks(ProgressBar()).fit(LEVELS)
     assert "100%" in capsys.readouterr().out
 
