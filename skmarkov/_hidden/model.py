@@ -12,6 +12,7 @@ from skmarkov._draws import n_draws, take
 from skmarkov._hidden.dynamics import Dynamics
 from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion
+from skmarkov._recursions.simd import WIDTH
 from skmarkov._typing import Array, Draws
 from skmarkov.losses import Loss
 from skmarkov.parameters import ParameterSpace
@@ -91,9 +92,14 @@ class HiddenModel:
 
     def batches(self, count: int, data: Observations) -> Iterator[slice]:
         """Split `count` draws into batches that suit the recursion: wider for short data, narrower for large graphs."""
-        width = max(LANES, 2**15 // (len(data.restart) * len(self.symbol)))
-        width = max(min(width, 2**16 // len(self.dynamics.edge)) // 8 * 8, 8)
+        width = min(max(LANES, 2**15 // (len(data.restart) * len(self.symbol))), 2**16 // len(self.dynamics.edge))
+        if self._is_large(count, data):  # several batches, to share among workers
+            width = min(width, max(count // 8 + WIDTH, 2 * WIDTH))
+        width = max(width // WIDTH, 1) * WIDTH
         return (slice(begin, begin + width) for begin in range(0, count, width))
+
+    def _is_large(self, count: int, data: Observations) -> bool:
+        return count * len(data.restart) * len(self.dynamics.edge) >= _PARALLEL_WORK
 
     def partition_function(self, data: Observations) -> Callable[[Draws], Array]:
         """Return the function from draws to their log Z (m,) on the data."""
@@ -102,12 +108,14 @@ class HiddenModel:
         shared = counts, data.usable if data.values is None else data.values, np.flatnonzero(data.restart), data.known
 
         def log_partition(draws: Draws) -> Array:
+            count = n_draws(draws)
+            if count % WIDTH > 2:  # a whole vector of draws costs less than three single ones
+                draws = take(draws, np.arange(count + -count % WIDTH) % count)
             batches = [take(draws, where) for where in self.batches(n_draws(draws), data)]
-            is_small = len(batches) == 1 or n_draws(draws) * len(data.rows) * len(self.dynamics.edge) < _PARALLEL_WORK
-            if is_small or effective_n_jobs(self.n_jobs) == 1:
-                return np.concatenate([self._log_partition(batch, *shared) for batch in batches])
+            if len(batches) == 1 or not self._is_large(count, data) or effective_n_jobs(self.n_jobs) == 1:
+                return np.concatenate([self._log_partition(batch, *shared) for batch in batches])[:count]
             tasks = (delayed(self._log_partition)(batch, *shared) for batch in batches)
-            return np.concatenate(Parallel(self.n_jobs, prefer="threads")(tasks))
+            return np.concatenate(Parallel(self.n_jobs, prefer="threads")(tasks))[:count]
 
         return log_partition
 

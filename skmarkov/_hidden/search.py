@@ -56,12 +56,18 @@ class Search:
         found = self._distinct(found, sample)
         if sample is data:
             return found
+        if len(data.rows) > 40 * len(sample.rows):  # a step on all the rows is dear, so come close first
+            found = self._refine(found, self.model.subsample(data, len(data.rows) // 8))
+        return self._distinct(self._refine(found, data), sample)
+
+    def _refine(self, found: Climbers, data: Observations) -> Climbers:
+        """Climb on more data, a few points at a time."""
         n_batches = 1 + len(found.points) * len(data.rows) * self.model.n_symbols // _MAX_WEIGHTS
         batches = np.array_split(found.points, min(n_batches, len(found.points)))
         found = self._climb(batches[0], data)
         for batch in batches[1:]:
             found |= self._climb(batch, data, rival=found.values[0])
-        return self._distinct(found, sample)
+        return found
 
     def _improve(self, found: Climbers, points: Array, data: Observations) -> Climbers:
         """Regroup and rename the best point's symbols for as long as that leads higher."""

@@ -28,6 +28,43 @@ _TAYLOR = tuple(1 / factorial(i) for i in range(11, -1, -1))
 
 
 @compiled
+def scaled_block(
+    source: Array | None,
+    first: Array,
+    window: Any,
+    chain: tuple,
+    loss: Array,
+    beta: float,
+    restart: Array,
+    laws: tuple,
+    scratch: Array,
+) -> tuple[Array, Array, float]:
+    """Run `scaled_forward` on exp(-beta * loss) (T, W, M), as many steps at a time as fit in `scratch`.
+
+    Return `norm` and `shift` (T, M), where a step's factor of Z is ``norm * exp(shift)``, and the lowest probability.
+    """
+    (n_steps, n_windows, n_draws), (predicted, filtered) = loss.shape, laws
+    norm, shift, lowest = np.empty((n_steps, n_draws)), np.empty((n_steps, n_draws)), np.ones(n_draws)
+    step, split = (len(scratch) - WIDTH) // (n_windows * n_draws), n_draws - n_draws % WIDTH
+    for begin in range(0, n_steps, step):
+        rows, kept = slice(begin, begin + step), begin * (len(predicted) > 1)
+        size = loss[rows].size
+        weight = scratch[:size].reshape(-1, n_windows, n_draws)
+        relative_logs(window, loss[rows], beta, weight, shift[rows], (0, split), True)
+        for m in range(split, n_draws):
+            relative_logs(window, loss[rows], beta, weight, shift[rows], (m, m + 1), None)
+        exponentiate(scratch[: size + -size % WIDTH])
+        own, results = (predicted[kept:], filtered[kept:]), (norm[rows], lowest)
+        scaled_forward(source, first, window, chain, weight, restart[rows], own, results, (0, split), True)
+        for m in range(split, n_draws):
+            scaled_forward(source, first, window, chain, weight, restart[rows], own, results, (m, m + 1), None)
+    least = 1.0
+    for m in range(n_draws):
+        least = smaller(least, lowest[m])
+    return norm, shift, least
+
+
+@compiled
 def relative_logs(
     window: Any, loss: Array, beta: float, logs: Array, shift: Array, draws: tuple, wide: bool | None
 ) -> None:

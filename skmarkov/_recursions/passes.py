@@ -11,6 +11,7 @@ from skmarkov._recursions.simd import WIDTH
 from skmarkov._typing import Array
 
 BLOCK_SIZE = 2**16  # numbers in a block of losses, so that it stays in the processor's cache
+TILE = 2**12  # numbers that the kernels exponentiate at a time
 SHORTEST_BLOCK = 16
 _UNROLLED_STATES = 5
 KEPT_SIZE = 2**23  # numbers that a backward pass keeps from the forward one; it recomputes the rest
@@ -124,26 +125,16 @@ class Recursion:
         laws = _aligned(length + 1, *entry.shape), _aligned(max(length, 1), *entry.shape)
         laws[0][0] = np.exp(entry)
         if restart[0] or laws[0][0].min() >= kernels.TINY:
-            weight, shift = self._weights(loss)
-            norm, lowest = results = np.empty_like(shift), np.ones(entry.shape[1])
-            for group in self._groups:
-                kernels.scaled_forward(*self._graph, self.chain, weight, restart, laws, results, *group)
-            if np.minimum(laws[0][-1], lowest).min() >= kernels.TINY:
+            if len(self._scratch) < loss[0].size + WIDTH:
+                self._scratch = _aligned(max(loss[0].size, TILE) + WIDTH)
+            norm, shift, lowest = kernels.scaled_block(
+                *self._graph, self.chain, loss, self.beta, restart, laws, self._scratch
+            )
+            if lowest >= kernels.TINY and laws[0][-1].min() >= kernels.TINY:
                 return Block(rows, loss, norm, shift, laws, False)
         laws[0][0] = entry
         shift = kernels.log_forward(*self.trellis, self.log_chain, -self.beta * loss, restart, laws)
         return Block(rows, loss, np.ones_like(shift), shift, laws, True)
-
-    def _weights(self, loss: Array) -> tuple[Array, Array]:
-        """Return exp(-beta * loss) (T, W, M) over its largest window, and the log (T, M) of that divisor."""
-        if len(self._scratch) < loss.size + WIDTH:
-            self._scratch = _aligned(loss.size + WIDTH)
-        padded, shift = self._scratch[: loss.size + -loss.size % WIDTH], np.empty(loss.shape[::2])
-        weight = padded[: loss.size].reshape(loss.shape)
-        for group in self._groups:
-            kernels.relative_logs(self._graph[2], loss, self.beta, weight, shift, *group)
-        kernels.exponentiate(padded)
-        return weight, shift
 
     @property
     def _last(self) -> Array:
