@@ -51,6 +51,8 @@ def fits():
     jobs["grid search, 4 alphas by 5 folds"] = GridSearchCV(Observed(), {"alpha": [0.1, 0.3, 0.5, 1]}), "labels"
     for name, (estimator, kind) in jobs.items():
         row(f"fit: {name}", [partial(estimator.fit, data(kind, n_steps)) for n_steps in SIZES])
+    spare = Hidden(n_components=3)
+    row("fit: a spare state, 300 and 3,000 steps", [partial(spare.fit, data("numbers", n)) for n in (300, 3000)])
 
 
 def queries():

@@ -37,15 +37,19 @@ def fit_apart(estimator, x, folder):
 
 
 with tempfile.TemporaryDirectory() as name:
-    folder, hidden = Path(name), "GibbsPosteriorSFT(n_components=3, random_state=0, n_jobs={})"
+    folder, hidden = Path(name), "GibbsPosteriorSFT(n_components={}, random_state=0, n_jobs={})"
     for state in "compiling", "cached":
         began = time.perf_counter()
         subprocess.run([sys.executable, "-c", FIRST_RUN], env=os.environ | {"NUMBA_CACHE_DIR": name}, check=True)
         print(f"import and fit both estimators, {state}: {duration(time.perf_counter() - began)}", flush=True)
     for n_steps in 10**5, 10**6, 10**7:
         x, labels = regimes(n_steps), hidden_states(n_steps, 20, np.random.default_rng(0))
-        jobs = {"hidden": (hidden.format(1), x), "hidden, all cores": (hidden.format(-1), x)}
+        jobs = {
+            f"{size} hidden states, n_jobs={n_jobs}": (hidden.format(size, n_jobs), regimes(n_steps, size))
+            for size in ([3, 5] if n_steps < 10**7 else [3])
+            for n_jobs in (1, -1)
+        }
         jobs |= {"categorical": ("TemperedVBMarkov()", labels), "AR(2)": ("TemperedVBMarkov(order=2)", x)}
         for job, (estimator, data) in jobs.items():
             seconds, megabytes = fit_apart(estimator, data, folder)
-            print(f"{job:18}{n_steps:>11,} steps {duration(seconds):>9} {megabytes:6.0f} MB", flush=True)
+            print(f"{job:28}{n_steps:>11,} steps {duration(seconds):>9} {megabytes:6.0f} MB", flush=True)

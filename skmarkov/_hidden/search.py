@@ -16,6 +16,7 @@ from skmarkov.inference.modes import find_modes
 
 _MARGIN = 15.0  # nats below the best point at which another stops mattering
 _MAX_POINTS = 5
+_MAX_STEPS = 100
 _MAX_WEIGHTS = 2**24
 
 
@@ -61,12 +62,12 @@ class Search:
         return self._distinct(self._refine(found, data), sample)
 
     def _refine(self, found: Climbers, data: Observations) -> Climbers:
-        """Climb on more data, a few points at a time."""
+        """Climb on more data, a few points at a time, until near enough for a faster method to finish."""
         n_batches = 1 + len(found.points) * len(data.rows) * self.model.n_symbols // _MAX_WEIGHTS
         batches = np.array_split(found.points, min(n_batches, len(found.points)))
-        found = self._climb(batches[0], data)
+        found = self._climb(batches[0], data, least_gain=2)
         for batch in batches[1:]:
-            found |= self._climb(batch, data, rival=found.values[0])
+            found |= self._climb(batch, data, rival=found.values[0], least_gain=2)
         return found
 
     def _improve(self, found: Climbers, points: Array, data: Observations) -> Climbers:
@@ -115,10 +116,10 @@ class Search:
         self.estimated |= set(estimate)
         return self.space.unconstrain(draws | estimate)
 
-    def _climb(self, points: Array, data: Observations, rival: float = -np.inf, max_iter: int = 100) -> Climbers:
+    def _climb(self, points: Array, data: Observations, rival: float = -np.inf, least_gain: float = 0.1) -> Climbers:
         """Take EM steps from each point until it stops gaining, or cannot hope to come near the best or a `rival`."""
         best, values, active = points.copy(), np.full(len(points), -np.inf), np.arange(len(points))
-        for step in range(max_iter):
+        for step in range(_MAX_STEPS):
             draws = self.space.constrain(points)
             expected = self.model.expectations(self.model.recursion(draws, data))
             heights = np.nan_to_num(
@@ -128,7 +129,7 @@ class Search:
             gains = np.subtract(heights, values[active], where=is_higher, out=np.zeros(len(active)))
             best[active[is_higher]], values[active[is_higher]] = points[is_higher], heights[is_higher]
             lag = max(rival, values.max()) - values[active] if is_higher.any() else gains
-            goes_on = (gains > 0.1) & (min(max_iter - step, 40) * gains > lag - _MARGIN / 3)
+            goes_on = (gains > least_gain) & (min(_MAX_STEPS - step, 40) * gains > lag - _MARGIN / 3)
             points = self._maximise(draws, expected, data)[goes_on]
             if not len(active := active[goes_on]):
                 break
