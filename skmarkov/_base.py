@@ -54,10 +54,9 @@ class SequenceEstimator(CallbackSupportMixin, BaseEstimator, ABC):
         float
         """
         scores = self._score_steps(self._read(X))
-        is_scored = ~np.isnan(scores)
-        if not is_scored.any():
+        if np.isnan(scores.sum()) and not len(scores := scores[~np.isnan(scores)]):
             raise ValueError("X has no row to score: every row is missing.")
-        return float(scores.mean(where=is_scored))
+        return float(scores.mean())
 
     def loss_bound(self, X: Any) -> Certificate:
         """Bound the expected one-step loss along `X`, with no assumption on how `X` arose.

@@ -94,7 +94,8 @@ class Search:
         for where in self._unestimated:
             points[:, where] = fresh[:, where]
         log_density = self.model.log_posterior(data)
-        found |= self._climb(Climbers.ranked(points, log_density(points)).points[:8], data)
+        tried = Climbers.ranked(points, log_density(points))
+        found |= self._climb(tried.points[:8], data) if self.estimated else Climbers(tried.points[:8], tried.values[:8])
         if self.space.size <= 30 and (modes := find_modes(log_density, found.points[:8])):
             found |= Climbers.ranked(np.array([mode.point for mode in modes]), np.array([mode.value for mode in modes]))
         return found

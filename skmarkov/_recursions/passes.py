@@ -103,7 +103,8 @@ class Recursion:
         self._graph, self._scratch = trellis.specialised(), np.empty(0)
         split = n_draws - n_draws % WIDTH
         self._groups = [((0, split), True)] * (split > 0) + [((m, m + 1), None) for m in range(split, n_draws)]
-        step = max(BLOCK_SIZE // start.size, SHORTEST_BLOCK)
+        is_long = split and len(restart) >= BLOCK_SIZE  # longer blocks then keep threads from waiting on each other
+        step = max(BLOCK_SIZE * (2 if is_long else 1) // start.size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
     def forward(self, keep: bool = True) -> Iterator[Block]:
