@@ -10,11 +10,15 @@ from skmarkov._recursions import kernels, paths
 from skmarkov._recursions.simd import WIDTH
 from skmarkov._typing import Array
 
-BLOCK_SIZE = 2**16  # numbers in a block of losses, so that it stays in the processor's cache
+BLOCK_SIZE = 2**17  # numbers in a block of losses: it stays in the cache, yet threads seldom wait for the interpreter
 TILE = 2**12  # numbers that the kernels exponentiate at a time
 SHORTEST_BLOCK = 16
 _UNROLLED_STATES = 5
 KEPT_SIZE = 2**23  # numbers that a backward pass keeps from the forward one; it recomputes the rest
+
+# glibc keeps twice the largest array freed so far, up to this size, for reuse. Without it, the memory of every block
+# can go back to the system and be faulted in again, which triples the time of a pass.
+np.empty(4_000_000)
 
 
 class Trellis(NamedTuple):
@@ -103,8 +107,7 @@ class Recursion:
         self._graph, self._scratch = trellis.specialised(), np.empty(0)
         split = n_draws - n_draws % WIDTH
         self._groups = [((0, split), True)] * (split > 0) + [((m, m + 1), None) for m in range(split, n_draws)]
-        is_long = split and len(restart) >= BLOCK_SIZE  # longer blocks then keep threads from waiting on each other
-        step = max(BLOCK_SIZE * (2 if is_long else 1) // start.size, SHORTEST_BLOCK)
+        step = max(BLOCK_SIZE // start.size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
     def forward(self, keep: bool = True) -> Iterator[Block]:
