@@ -198,3 +198,17 @@ def test_published_earthquake_rates_lie_inside_the_intervals(seed):
     assert model.converged_
     assert covers(model.posterior_["rate"], QUAKES["rate"])
     assert np.all(model.posterior_["rate"].std() < 3)
+
+
+def test_symbols_that_go_unused_keep_their_share_of_the_posterior():
+    rng, sticky_prior = np.random.default_rng(0), 0.5 + 20 * np.eye(3)
+    x, location = rng.normal(5, 1, (40, 1)), rng.normal(0, 3, (200_000, 3))
+    transition = np.stack([rng.dirichlet(row, len(location)) for row in sticky_prior], axis=1)
+    law = np.linalg.solve(transition.mT - np.eye(3) + 1, np.ones(3))  # stationary; then plain Monte Carlo
+    for value in x:
+        law = np.einsum("mi,mij->mj", law * stats.norm.pdf(value - location), transition)
+    prior = {"location": stats.norm(0, 3), "transition": sticky_prior}
+    model = GibbsPosteriorSFT(n_components=3, prior=prior, fixed={"scale": 1}, random_state=0).fit(x)
+    assert_allclose(model.log_partition_, np.log(law.sum(1).mean()), atol=0.2)
+    least = model.posterior_.apply(lambda p: p["location"].min((1, 2)))
+    assert_allclose(least.mean(), np.average(location.min(1), weights=law.sum(1)), atol=0.3)

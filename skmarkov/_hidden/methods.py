@@ -1,6 +1,7 @@
 """The ways to compute the Gibbs posterior: enumeration, sampling and the variational approximation."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from skmarkov._draws import log_sum_exp, take
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.search import Climbers, Search
+from skmarkov._hidden.spare import unused_parts
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._hidden.variational import fit_normal
 from skmarkov._typing import Array, Draws
@@ -113,7 +115,8 @@ def sample(job: Job) -> Fit:
     job.report("modes")
     if symmetry.log_count:
         log_density, modes = _one_labelling(log_density, modes, symmetry, job.rng)
-    result = sample_posterior(log_density, modes, job.min_ess, job.rng, job.report)
+    spare = partial(unused_parts, Search(model, symmetry, job.rng, job.report), job.data, modes[0])
+    result = sample_posterior(log_density, modes, job.min_ess, job.rng, job.report, spare)
     draws, total = (
         symmetry.sort(model.space.constrain(result.points), result.weights),
         result.log_evidence + symmetry.log_count,

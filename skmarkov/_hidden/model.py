@@ -45,13 +45,17 @@ def summing(group: Array, n_groups: int) -> Callable[[Array], Array]:
 
 @dataclass(frozen=True)
 class HiddenModel:
-    """Z(θ) = ∫ exp(-beta * total loss) dμ_θ, where `dynamics` gives μ_θ and `space` charts θ."""
+    """Z(θ) = ∫ exp(-beta * total loss) dμ_θ, where `dynamics` gives μ_θ and `space` charts θ.
+
+    Paths that use a `barred` symbol are left out.
+    """
 
     dynamics: Dynamics
     loss: Loss
     beta: float
     space: ParameterSpace
     n_jobs: int | None = None
+    barred: tuple[int, ...] = ()
 
     @property
     def n_symbols(self) -> int:
@@ -68,6 +72,11 @@ class HiddenModel:
         return self.dynamics.trellis.window
 
     @property
+    def has_symbol_parameters(self) -> bool:
+        """Whether the loss has free parameters for each symbol."""
+        return any(parameter.size and parameter.dims[:1] == ("symbol",) for parameter in self.space.values())
+
+    @property
     def centre(self) -> Draws:
         """One draw from the middle of the prior, under which every move that can be possible is."""
         return self.space.constrain(np.zeros((1, self.space.size)))
@@ -81,6 +90,8 @@ class HiddenModel:
             losses = np.ascontiguousarray(losses) if losses.shape[2] == count else losses.repeat(count, axis=2)
             if known is not None:
                 losses[(known[where, None] >= 0) & (known[where, None] != self.dynamics.windows[:, -1])] = np.inf
+            if self.barred:
+                losses[:, np.isin(self.dynamics.windows[:, -1], self.barred)] = np.inf
             return losses
 
         return of_slice

@@ -47,7 +47,7 @@ class Search:
     def run(self, data: Observations, is_label: Array) -> Climbers:
         """Return a few distinct points."""
         if self.model.loss.is_noiseless:  # the data show the symbols, so there is nothing to guess
-            return self._distinct(self._screen(self._climb(np.zeros((1, self.space.size)), data), data), data)
+            return self._distinct(self._screen(self.climb(np.zeros((1, self.space.size)), data), data), data)
         sample = self.model.subsample(data, max(2000, 500 * self.model.n_symbols, 5 * self.space.size))
         points = guesses.features(sample.rows[:, 0], is_label, self.rng)
         found = self._from_guesses(
@@ -65,9 +65,9 @@ class Search:
         """Climb on more data, a few points at a time, until near enough for a faster method to finish."""
         n_batches = 1 + len(found.points) * len(data.rows) * self.model.n_symbols // _MAX_WEIGHTS
         batches = np.array_split(found.points, min(n_batches, len(found.points)))
-        found = self._climb(batches[0], data, least_gain=2)
+        found = self.climb(batches[0], data, least_gain=2)
         for batch in batches[1:]:
-            found |= self._climb(batch, data, rival=found.values[0], least_gain=2)
+            found |= self.climb(batch, data, rival=found.values[0], least_gain=2)
         return found
 
     def _improve(self, found: Climbers, points: Array, data: Observations) -> Climbers:
@@ -95,7 +95,7 @@ class Search:
             points[:, where] = fresh[:, where]
         log_density = self.model.log_posterior(data)
         tried = Climbers.ranked(points, log_density(points))
-        found |= self._climb(tried.points[:8], data) if self.estimated else Climbers(tried.points[:8], tried.values[:8])
+        found |= self.climb(tried.points[:8], data) if self.estimated else Climbers(tried.points[:8], tried.values[:8])
         if self.space.size <= 30 and (modes := find_modes(log_density, found.points[:8])):
             found |= Climbers.ranked(np.array([mode.point for mode in modes]), np.array([mode.value for mode in modes]))
         return found
@@ -109,7 +109,7 @@ class Search:
             doubt[(data.known[:, None] >= 0) & (data.known[:, None] != last)] = np.inf
         doubt = np.ascontiguousarray(doubt)
         recursion = Recursion(model.dynamics.trellis, *model.dynamics.laws(draws), doubt.__getitem__, data.restart, 2.0)
-        return self._climb(self._maximise(draws, model.expectations(recursion), data, is_first=True), data, rival)
+        return self.climb(self._maximise(draws, model.expectations(recursion), data, is_first=True), data, rival)
 
     def _maximise(self, draws: Draws, expected: Expectations, data: Observations, is_first: bool = False) -> Array:
         estimate = self.model.dynamics.estimate(expected.flow, expected.first, self.space)
@@ -117,7 +117,7 @@ class Search:
         self.estimated |= set(estimate)
         return self.space.unconstrain(draws | estimate)
 
-    def _climb(self, points: Array, data: Observations, rival: float = -np.inf, least_gain: float = 0.1) -> Climbers:
+    def climb(self, points: Array, data: Observations, rival: float = -np.inf, least_gain: float = 0.1) -> Climbers:
         """Take EM steps from each point until it stops gaining, or cannot hope to come near the best or a `rival`."""
         best, values, active = points.copy(), np.full(len(points), -np.inf), np.arange(len(points))
         for step in range(_MAX_STEPS):

@@ -58,9 +58,7 @@ class MeanField:
     @property
     def is_populous(self) -> bool:
         """Whether each symbol with parameters of its own had enough rows at the last point."""
-        return self.least_use > _LEAST_ROWS or not any(
-            p.size and p.dims[:1] == ("symbol",) for p in self.model.space.values()
-        )
+        return self.least_use > _LEAST_ROWS or not self.model.has_symbol_parameters
 
     def _log_laws(self, draws: Draws) -> Array:
         """Return the log probabilities (m, E + S) of the edges and, if we count them, the first states."""

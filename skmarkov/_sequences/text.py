@@ -39,10 +39,10 @@ def check_text(column: Column) -> None:
     for doubts in (_doubt_dates, _doubt_numbers, _doubt_units, _doubt_header, _doubt_repeats, _doubt_spelling):
         for doubt in doubts(labels, rows):
             raise ValueError(f"{column.title} {doubt} {_DECLARE}")
-    if " " in labels:
+    if blanks := [label for label in labels if label.isspace()]:
         warnings.warn(
-            f"{column.title} holds a space among single characters, and it counts as a label. "
-            f"If it marks a missing value, replace it with None. {_DECLARE}",
+            f"{column.title} holds a space or a line break, {show(blanks)}, among single characters, and it counts as a "
+            f"label. Remove it, or replace it with None if it marks a missing value. {_DECLARE}",
             UserWarning,
             stacklevel=4,
         )

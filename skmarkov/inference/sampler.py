@@ -39,8 +39,12 @@ def sample_posterior(
     min_ess: int,
     rng: np.random.Generator,
     report: Callable[[str], None] = lambda stage: None,
+    further_parts: Callable[[], list[Mode]] = list,
 ) -> Particles:
-    """Draw from `log_density`, starting around its `modes`, until the draws are worth `min_ess` independent ones."""
+    """Draw from `log_density`, starting around its `modes`, until the draws are worth `min_ess` independent ones.
+
+    Only if the modes prove to be a poor guide is `further_parts` called, for more places to start from.
+    """
     proposal = StudentMixture.at(modes)
     points, values, log_weights = np.empty((0, len(modes[0].point))), np.empty(0), np.empty(0)
 
@@ -59,6 +63,8 @@ def sample_posterior(
             log_evidence, ess = float(total - np.log(len(points))), efficiency * len(points)
             return Particles(points, np.exp(log_weights - total), values, log_evidence, ess, True, 1)
         add(8 * np.ceil((1.02 * min_ess / efficiency - len(points)) / 8))
+    if parts := further_parts():
+        return sample_posterior(log_density, modes + parts, min_ess, rng, report)
     add(max(max(2 * min_ess, 1000) - len(points), 1))
     return _Bridge(log_density, proposal, points, values, rng).cross(min_ess, report)
 
