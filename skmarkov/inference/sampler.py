@@ -65,8 +65,12 @@ def sample_posterior(
         add(8 * np.ceil((1.02 * min_ess / efficiency - len(points)) / 8))
     if parts := further_parts():
         return sample_posterior(log_density, modes + parts, min_ess, rng, report)
-    add(max(max(2 * min_ess, 1000) - len(points), 1))
-    return _Bridge(log_density, proposal, points, values, rng).cross(min_ess, report)
+    # A draw of density zero is of no use to the bridge, so we draw more, and leave it out but for its count.
+    add(max(max(2 * min_ess, 1000) / max(np.isfinite(values).mean(), 0.05) - len(points), 1))
+    if (is_inside := np.isfinite(values)).sum() < 10:
+        raise ValueError("The posterior density is zero at nearly every draw; check `prior`, `fixed` and the loss.")
+    result = _Bridge(log_density, proposal, points[is_inside], values[is_inside], rng).cross(min_ess, report)
+    return result._replace(log_evidence=result.log_evidence + float(np.log(is_inside.mean())))
 
 
 def effective_size(log_weights: Array) -> float:
@@ -113,9 +117,7 @@ class _Bridge:
     def _reweight(self, must_finish: bool) -> None:
         """Raise the temperature as far as keeps half the effective size, and resample."""
         gaps, rise = self.values - self.baseline, 1 - self.temperature
-        if not np.isfinite(gaps).any():
-            raise ValueError("The posterior density is zero at every draw; check `prior`, `fixed` and the loss.")
-        wanted = 0.5 * np.isfinite(gaps).sum()
+        wanted = len(gaps) / 2
         if must_finish or effective_size(rise * gaps) >= wanted:
             self.temperature = 1.0
         else:
