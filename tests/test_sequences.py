@@ -377,9 +377,10 @@ def test_labels_that_only_look_doubtful(labels):
     assert fit(labels * 10).labels(0).tolist() == sorted(labels)
 
 
-def test_a_space_among_letters_is_a_label():
-    with pytest.warns(UserWarning, match="space among single characters"):
-        assert encode(fit(list("a b"))) == ([" ", "a", "b"], [1, 0, 2])
+@pytest.mark.parametrize("blank", [" ", "\n"])
+def test_a_space_among_letters_is_a_label(blank):
+    with pytest.warns(UserWarning, match="among single characters"):
+        assert encode(fit(list(f"a{blank}b"))) == ([blank, "a", "b"], [1, 0, 2])
 
 
 @readers

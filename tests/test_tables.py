@@ -176,8 +176,3 @@ def test_a_later_export_is_checked_against_the_first(estimator, library):
         model.score(read(library, csv(flow=put(FLOW, [3], "?"), count=COUNT)))
     with pytest.warns(UserWarning, match=r"'WET'.*letter case"):
         model.fit(read(library, csv(sky=SKY))).score(read(library, csv(sky=put(SKY, [3], "WET"))))
-
-
-def test_a_line_break_among_letters_is_reported():
-    with pytest.warns(UserWarning, match="line break"):
-        TemperedVBMarkov().fit(list("ACGTTGCA" * 10 + "\n"))

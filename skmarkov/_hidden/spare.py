@@ -20,10 +20,11 @@ _HOPELESS = 40.0  # nats of height
 
 def unused_parts(search: Search, data: Observations, main: Mode) -> list[Mode]:
     """Bar ever more symbols, starting from the `main` mode, for as long as the mass that is left matters."""
-    symbols, parts = set(range(search.model.n_symbols)), []
-    starts: dict[frozenset[int], Array] = {frozenset([k]): main.point for k in symbols}
+    symbols = set(range(search.model.n_symbols))
+    parts: list[Mode] = []
+    starts = {frozenset([k]): main.point for k in symbols}
     while starts and len(parts) < _MAX_PARTS and search.model.has_symbol_parameters:
-        wider = {}
+        wider: dict[frozenset[int], Array] = {}
         for barred, start in starts.items():
             if (part := _part(search, data, barred, start, main)) and part.log_mass > main.log_mass - _NEGLIGIBLE:
                 parts.append(part)

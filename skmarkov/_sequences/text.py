@@ -41,8 +41,8 @@ def check_text(column: Column) -> None:
             raise ValueError(f"{column.title} {doubt} {_DECLARE}")
     if blanks := [label for label in labels if label.isspace()]:
         warnings.warn(
-            f"{column.title} holds a space or a line break, {show(blanks)}, among single characters, and it counts as a "
-            f"label. Remove it, or replace it with None if it marks a missing value. {_DECLARE}",
+            f"{column.title} holds a space or a line break, {show(blanks)}, among single characters, and it counts "
+            f"as a label. Remove it, or replace it with None if it marks a missing value. {_DECLARE}",
             UserWarning,
             stacklevel=4,
         )
