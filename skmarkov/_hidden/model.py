@@ -84,14 +84,15 @@ class HiddenModel:
     def losses(self, draws: Draws, rows: Array, known: Array | None = None) -> Callable[[slice], Array]:
         """Return the function from a slice of `rows` to their losses (T, W, m), infinite against a `known` symbol."""
         evaluate, count = self.loss.evaluator(draws), n_draws(draws)
+        barred = np.isin(self.dynamics.windows[:, -1], self.barred) if self.barred else None
 
         def of_slice(where: slice) -> Array:
             losses = evaluate(rows[where])
             losses = np.ascontiguousarray(losses) if losses.shape[2] == count else losses.repeat(count, axis=2)
             if known is not None:
                 losses[(known[where, None] >= 0) & (known[where, None] != self.dynamics.windows[:, -1])] = np.inf
-            if self.barred:
-                losses[:, np.isin(self.dynamics.windows[:, -1], self.barred)] = np.inf
+            if barred is not None:
+                losses[:, barred] = np.inf
             return losses
 
         return of_slice
@@ -174,8 +175,8 @@ class HiddenModel:
         if not self.loss.is_noiseless:
             return np.empty(0, np.intp)
         rows, edges = self._moves(data)
-        is_barred = self.dynamics.edge_probability(self.centre)[0] == 0
-        rows = rows[(edges < 0) | is_barred[edges]]
+        is_never = self.dynamics.edge_probability(self.centre)[0] == 0
+        rows = rows[(edges < 0) | is_never[edges]]
         return rows[np.diff(rows, prepend=-self.dynamics.order) >= self.dynamics.order]  # a short word shows repeatedly
 
     def subsample(self, data: Observations, size: int) -> Observations:

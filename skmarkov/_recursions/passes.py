@@ -103,10 +103,7 @@ class Recursion:
         with np.errstate(divide="ignore"):
             self.log_chain = np.log(self.chain[0]), np.log(self.chain[1])
         self.entry = self.log_chain[1] if entry is None else entry
-        n_draws = start.shape[1]
         self._graph, self._scratch = trellis.specialised(), np.empty(0)
-        split = n_draws - n_draws % WIDTH
-        self._groups = [((0, split), True)] * (split > 0) + [((m, m + 1), None) for m in range(split, n_draws)]
         step = max(BLOCK_SIZE // start.size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
@@ -161,13 +158,15 @@ class Recursion:
     def backward(self, flow: Array | None = None) -> Iterator[tuple[Block, Array]]:
         """Yield each block, last first, with its smoothed laws (T, S, M); add the edges' expected use to `flow`."""
         later, first = np.zeros(self.entry.shape), self.trellis.first
-        flow = np.empty((0, len(later[0]))) if flow is None else flow
+        n_draws = len(later[0])
+        flow, split = np.empty((0, n_draws)) if flow is None else flow, n_draws - n_draws % WIDTH
+        groups = [((0, split), True)] * (split > 0) + [((m, m + 1), None) for m in range(split, n_draws)]
         for block, last in self._reversed():
             smoothed = np.zeros((len(last) + 1, *later.shape))
             smoothed[-1] = later
             if block.logs:
                 kernels.log_backward(self.trellis.source, first, self.log_chain[0], block.laws, last, (smoothed, flow))
-            for group in [] if block.logs else self._groups:
+            for group in [] if block.logs else groups:
                 kernels.scaled_backward(*self._graph, self.chain[0], block.laws, last, (smoothed, flow), *group)
             later = smoothed[0]
             yield block, smoothed[:-1]

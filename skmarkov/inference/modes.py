@@ -92,9 +92,8 @@ def _newton_step(log_density: LogDensity, modes: list[Mode]) -> tuple[list[Mode]
     trials = _around(log_density, points, steps)
     gains = np.maximum(trials.max(1) - values, 0)
     points = points + (gains > 0)[:, None] * steps[np.arange(len(modes)), trials.argmax(1)]
-    is_quadratic = (abs(trials[:, 1] - values - (slope**2).sum(1) / 2) < 0.05) & (
-        gains < 3
-    )  # as the full step foretold
+    foretold = values + (slope**2).sum(1) / 2  # for the full step
+    is_quadratic = (abs(trials[:, 1] - foretold) < 0.05) & (gains < 3)
     is_settled = is_inside & ((gains < 0.1) | is_quadratic) & np.all((sizes > 0.02) & (sizes < 16), axis=1)
     return list(map(Mode, points, roots, values + gains)), gains, is_settled
 
