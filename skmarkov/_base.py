@@ -13,13 +13,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmarkov._checks import check_number
 from skmarkov._sequences import Table, read
+from skmarkov._storage import Stored
 from skmarkov._typing import Array, Seed
 from skmarkov.bounds import Certificate
 
-FORMAT_VERSION = 1
 
-
-class SequenceEstimator(CallbackSupportMixin, BaseEstimator, ABC):
+class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
     """An estimator whose rows are time steps."""
 
     confidence: float
@@ -58,25 +57,27 @@ class SequenceEstimator(CallbackSupportMixin, BaseEstimator, ABC):
             raise ValueError("X has no row to score: every row is missing.")
         return float(scores.mean())
 
-    def loss_bound(self, X: Any) -> Certificate:
+    def loss_bound(self, X: Any, held_out: bool = False) -> Certificate:
         """Bound the expected one-step loss along `X`, with no assumption on how `X` arose.
 
         Parameters
         ----------
         X : array-like of shape (n_steps, n_columns), or a list of them
             The training data or new data.
+        held_out : bool, default=False
+            True if `X` follows the training data, or is independent of them. The bound then pays nothing for the fit.
 
         Returns
         -------
         Certificate
         """
-        return self._loss_bound(self._read(X))
+        return self._loss_bound(self._read(X), held_out)
 
     @abstractmethod
     def _score_steps(self, table: Table) -> Array: ...
 
     @abstractmethod
-    def _loss_bound(self, table: Table) -> Certificate: ...
+    def _loss_bound(self, table: Table, held_out: bool) -> Certificate: ...
 
     def _read(self, X: Any, reset: bool = False) -> Table:
         """Read `X`, and record its columns or check them against the fit."""
@@ -115,14 +116,6 @@ class SequenceEstimator(CallbackSupportMixin, BaseEstimator, ABC):
         except BaseException:
             self.__dict__ = earlier
             raise
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if (version := state.pop("_format_version")) > FORMAT_VERSION:
-            raise ValueError(f"This estimator was stored in format {version} by a later skmarkov; upgrade to open it.")
-        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

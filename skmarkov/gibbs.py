@@ -19,15 +19,14 @@ from skmarkov._hidden.dynamics import Dynamics, GibbsMeasures, MarkovMeasures
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.predictor import Predictor
+from skmarkov._loss_bounds import hidden_loss_bound
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws, Seed
-from skmarkov.bounds import Certificate, loss_certificate
+from skmarkov.bounds import Certificate
 from skmarkov.losses import Loss, Setting
 from skmarkov.parameters import ParameterSpace
 from skmarkov.posterior import WeightedDraws
 from skmarkov.thermo import PotentialFamily
-
-_LABELS_KNOWN = "the labels found in the training data were known beforehand"
 
 
 class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
@@ -173,7 +172,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
             job = methods.Job(model, settings.cut_at_seams(model, data), is_label, self.min_ess, self._rng(), report)
             fit = methods.METHODS[self.method_](job)
             self._store(job, fit)
-            self.certificate_ = self._certify(self._predictor(model), data._replace(known=None))
+            self.certificate_ = hidden_loss_bound(self, data._replace(known=None), held_out=False)
             self.risk_bound_ = float(self.certificate_)
             if self.beta == 1 and (advice := self.loss_.advice()):
                 warnings.warn(advice, UserWarning, stacklevel=3)
@@ -269,23 +268,8 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
     def _observe(self, table: Table, past: Array | None = None) -> Observations:
         return Observations.of(self._values(table), table.offsets, self.loss_, past=past)
 
-    def _certify(self, predictor: Predictor, data: Observations) -> Certificate:
-        closed = self.loss_.closed_columns()
-        found = [len(labels) for i, labels in enumerate(self._labels_) if labels is not None and i not in closed]
-        is_paid = not found or settings.treats_labels_alike(predictor.model)
-        return loss_certificate(
-            predictor.certified_losses(data),
-            predictor.weights,
-            self._divergence_,
-            self.posterior_.prior.price,
-            self.confidence,
-            unit_range=self.loss_.is_unit_range,
-            found_labels=found if is_paid else (),
-            assumptions=(_LABELS_KNOWN,) * (not is_paid or self._found_symbols_),
-        )
-
-    def _loss_bound(self, table: Table) -> Certificate:
-        return self._certify(self._predictor(), self._observe(table))
+    def _loss_bound(self, table: Table, held_out: bool) -> Certificate:
+        return hidden_loss_bound(self, self._observe(table), held_out)
 
     def _score_steps(self, table: Table) -> Array:
         return self._predictor().scores(self._observe(table))

@@ -15,10 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from skmarkov._base import SequenceEstimator
 from skmarkov._checks import check_count, check_number, check_numbers, check_option
+from skmarkov._loss_bounds import observed_loss_bound
 from skmarkov._sequences import Table
 from skmarkov._sequences.cells import is_collection
 from skmarkov._typing import Array, Seed
-from skmarkov.bounds import Certificate, loss_certificate
+from skmarkov.bounds import Certificate
 from skmarkov.bounds.renyi import renyi_certificate
 from skmarkov.forecast import Forecast, LabelForecast
 from skmarkov.inference.calibration import calibrated_alpha
@@ -26,13 +27,12 @@ from skmarkov.inference.families import FAMILIES, Target
 from skmarkov.models import MODELS, ChainModel
 from skmarkov.models.base import Settings
 from skmarkov.models.record import Record
-from skmarkov.models.runs import Cuts, Runs, blocks
+from skmarkov.models.runs import Cuts, Runs
 from skmarkov.models.selection import Choice, choose_model
 from skmarkov.models.stream import Tails
 
 MAX_ORDER = 1000
 MAX_HORIZON = 100_000
-_LOSS_DRAWS = 64
 
 
 def _may_have_states(estimator: "TemperedVBMarkov") -> bool:
@@ -67,6 +67,9 @@ class TemperedVBMarkov(SequenceEstimator):
         Known values by parameter name. NaN leaves an entry free.
     initial : {"given", "stationary"}, default="given"
         Whether to condition on the first steps of each sequence, or to score them under the invariant law.
+    risk : {"path", "forecast"}, default="path"
+        What `risk_bound_` bounds: the divergence between the laws of whole paths, and so the one-step forecasts too;
+        or only the forecasts, more sharply.
     risk_order : float in (0, 1), default=0.5
         The order of the Rényi divergence that `risk_bound_` bounds.
     reference : int, str or ChainModel, optional
@@ -129,6 +132,7 @@ class TemperedVBMarkov(SequenceEstimator):
         prior: dict[str, Any] | None = None,
         fixed: dict[str, Any] | None = None,
         initial: str = "given",
+        risk: str = "path",
         risk_order: float = 0.5,
         reference: int | str | ChainModel | None = None,
         confidence: float = 0.95,
@@ -142,6 +146,7 @@ class TemperedVBMarkov(SequenceEstimator):
         self.prior = prior
         self.fixed = fixed
         self.initial = initial
+        self.risk = risk
         self.risk_order = risk_order
         self.reference = reference
         self.confidence = confidence
@@ -214,6 +219,7 @@ class TemperedVBMarkov(SequenceEstimator):
         check_option(self.family, "family", FAMILIES)
         check_option(self.initial, "initial", ["given", "stationary"])
         check_scalar(self.order, "order", Integral, min_val=0, max_val=MAX_ORDER)
+        check_option(self.risk, "risk", ["path", "forecast"])
         check_number(self.risk_order, "risk_order", 0, 1)
         for name in "prior", "fixed":
             if not isinstance(given := getattr(self, name), dict | None):
@@ -248,7 +254,9 @@ class TemperedVBMarkov(SequenceEstimator):
         self.posterior_, self.n_iter_, self.converged_ = fit.posterior, fit.n_iter, bool(fit.converged)
         averages = self.posterior_.averages(self.record_.likelihood)
         self.elbo_ = averages.elbo(self.alpha_)
-        self.certificate_ = renyi_certificate(self.record_, self.posterior_, averages, self.risk_order, self.confidence)
+        self.certificate_ = renyi_certificate(
+            self.record_, self.posterior_, averages, self.risk_order, self.confidence, self.risk
+        )
         self.risk_bound_ = float(self.certificate_)
         for doubt in self.model_.doubts():
             warnings.warn(doubt, UserWarning, stacklevel=5)
@@ -362,14 +370,8 @@ class TemperedVBMarkov(SequenceEstimator):
     def _score_steps(self, table: Table) -> Array:
         return self.model_.score_steps(self.posterior_, self._runs(table))
 
-    def _loss_bound(self, table: Table) -> Certificate:
-        model, runs = self.model_, self._runs(table)
-        size = self.posterior_.affordable(_LOSS_DRAWS) if model.space_.size else 1
-        draws, divergence = self.posterior_.spread(size), float(self.posterior_.log_ratios(size).mean())
-        windows = (runs.windows(rows, model.settings_.order + 1) for rows in blocks(model.judged_rows(runs), size))
-        losses = (-model.log_densities(draws, block) for block in windows)
-        weights, price = np.full(size, 1 / size), self.record_.price
-        return loss_certificate(losses, weights, divergence, price, self.confidence, assumptions=model.unpaid())
+    def _loss_bound(self, table: Table, held_out: bool) -> Certificate:
+        return observed_loss_bound(self, self._runs(table), held_out)
 
 
 def _as_model(model: Any, name: str, *others: str) -> ChainModel:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from skmarkov import GibbsPosteriorSFT, TemperedVBMarkov, losses, models, thermo
-from skmarkov._base import FORMAT_VERSION
+from skmarkov._storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "stored"
 

@@ -12,10 +12,10 @@ import skmarkov
 
 PACKAGE = Path(skmarkov.__file__).parent
 LAYERS = [
-    "_checks _draws _recursions _sequences _typing parameters",
+    "_checks _compiled _draws _recursions _sequences _typing parameters",
     "chains forecast losses models posterior thermo",
     "bounds inference",
-    "_base _hidden gibbs tempered",
+    "_base _hidden _loss_bounds _storage gibbs tempered",
     "__init__ datasets inspection limits plot",
 ]
 LAYER = {name: level for level, names in enumerate(LAYERS) for name in names.split()}

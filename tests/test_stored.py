@@ -9,11 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 from stored_models import FOLDER, results
 
-from skmarkov import TemperedVBMarkov, _base
+from skmarkov import TemperedVBMarkov, _storage
 
 STORED = {
     f"format {version}: {name}": entry
-    for version in range(1, _base.FORMAT_VERSION + 1)
+    for version in range(1, _storage.FORMAT_VERSION + 1)
     for name, entry in pickle.loads(gzip.decompress((FOLDER / f"format_{version}.pickle.gz").read_bytes())).items()
 }
 
@@ -42,7 +42,7 @@ def test_a_pickle_names_no_private_module(name):
 
 def test_a_later_format_is_refused(monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(_base, "FORMAT_VERSION", _base.FORMAT_VERSION + 1)
+        later.setattr(_storage, "FORMAT_VERSION", _storage.FORMAT_VERSION + 1)
         stored = pickle.dumps(TemperedVBMarkov())
     with pytest.raises(ValueError, match="later skmarkov; upgrade"):
         pickle.loads(stored)

@@ -1,7 +1,6 @@
 """The recursions over time: compiled kernels, and the passes that feed them block by block."""
 
-from skmarkov._recursions.kernels import compiled
 from skmarkov._recursions.passes import Block, Recursion, Trellis
 from skmarkov._recursions.paths import walk
 
-__all__ = ["Block", "Recursion", "Trellis", "compiled", "walk"]
+__all__ = ["Block", "Recursion", "Trellis", "walk"]

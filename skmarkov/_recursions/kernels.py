@@ -13,11 +13,9 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from skmarkov._compiled import compiled, reordering
 from skmarkov._recursions.simd import WIDTH, constant, larger, load, position, power_of_two, smaller, store
 from skmarkov._typing import Array
-
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-_reordering = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 # Underflow loses at most 1e-307 of a step's weight. While every predicted probability stays above TINY, that is
 # under 1e-167 of the filter, and so under 1e-27 of the next predicted probability.
@@ -96,7 +94,7 @@ def exponentiate(logs: Array) -> None:
         store(logs, at, series * power_of_two(rounded))
 
 
-@_reordering
+@reordering
 def scaled_forward(
     source: Array | None,
     first: Array,

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from skmarkov._recursions.kernels import compiled
+from skmarkov._compiled import compiled, without_nan
 from skmarkov._recursions.simd import load
 from skmarkov._typing import Array
 
@@ -65,7 +64,7 @@ def draw_backward(
     return paths
 
 
-@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})  # with no NaN to carry, the maximum vectorises
+@without_nan
 def best_forward(
     source: Array | None, first: Array, window: Any, chain: tuple, loss: Array, beta: float, restart: Array, best: Array
 ) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from skmarkov._recursions import compiled
+from skmarkov._compiled import compiled
 from skmarkov._typing import Array
 from skmarkov.bounds.certificate import Certificate
 from skmarkov.parameters import integer_price

@@ -27,7 +27,7 @@ class Total(NamedTuple):
 
 
 def renyi_certificate(
-    record: Record, posterior: TemperedPosterior, averages: Averages, order: float, confidence: float
+    record: Record, posterior: TemperedPosterior, averages: Averages, order: float, confidence: float, kind: str
 ) -> Certificate:
     """Bound the posterior mean of the Rényi divergence from the true chain, for each step.
 
@@ -43,6 +43,7 @@ def renyi_certificate(
     order : float
         The order of the divergence, in (0, 1).
     confidence : float
+    kind : {"path", "forecast"}
 
     Returns
     -------

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from skmarkov._checks import check_count, check_option
-from skmarkov._recursions import compiled
+from skmarkov._compiled import compiled
 from skmarkov._typing import Array, Draws
 from skmarkov.losses.base import Evaluator, Loss, Setting, draws_last, pooled_variance, weighted_sums
 from skmarkov.losses.gaussian import HALF_LOG_2PI

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from skmarkov._compiled import compiled
 from skmarkov._draws import take
-from skmarkov._recursions import compiled
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Forecast

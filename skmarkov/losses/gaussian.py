@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from skmarkov._checks import check_option
-from skmarkov._recursions import compiled
+from skmarkov._compiled import compiled
 from skmarkov._recursions.simd import WIDTH, constant, load, position, store
 from skmarkov._typing import Array, Draws
 from skmarkov.losses.base import Evaluator, Setting, along, draws_last, pooled_variance, weighted_scatter

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmarkov._recursions import compiled, walk
+from skmarkov._compiled import compiled
+from skmarkov._recursions import walk
 from skmarkov._typing import Array
 from skmarkov.models.base import Futures
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from skmarkov._recursions import compiled
+from skmarkov._compiled import compiled
 from skmarkov._typing import Array, Draws
 from skmarkov.models.conjugate import ConjugateLaw, NormalInverseWishart
 from skmarkov.models.moments import Moments, with_ones

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skmarkov._recursions import compiled
+from skmarkov._compiled import compiled
 from skmarkov._typing import Array
 from skmarkov.models.runs import Runs
 
