@@ -1,4 +1,4 @@
-"""Modes and their curvature, from a batched log density alone."""
+"""Modes and their curvature, from a batched log density and perhaps its gradient."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,11 +8,13 @@ import numpy as np
 from skmarkov._typing import Array
 
 LogDensity = Callable[[Array], Array]  # points (m, d) -> (m,); -inf outside the support, never NaN
+ValueAndGradient = Callable[[Array, Array], tuple[Array, Array]]  # points, steps for differences -> (m,), (m, d)
 
 _STEP = 0.3  # in posterior standard deviations: wide enough to see through rounding and the kinks of a loss
 _FRACTIONS = np.array([3, 1, 0.4, 0.1, 0.02, 0.002])
 _WIDEST = 5.0  # priors are about 1 wide in these coordinates, so no flat direction is taken as wider than this
 _NEGLIGIBLE = 12.0
+_FEW_COORDINATES = 20  # up to this many, d (d + 1) values cost less than 2 d gradients
 
 
 class Mode(NamedTuple):
@@ -28,7 +30,13 @@ class Mode(NamedTuple):
         return self.value + np.linalg.slogdet(self.root)[1] + len(self.point) / 2 * np.log(2 * np.pi)
 
 
-def find_modes(log_density: LogDensity, starts: Array, width: float = 0.1, max_iter: int = 40) -> list[Mode]:
+def find_modes(
+    log_density: LogDensity,
+    starts: Array,
+    width: float = 0.1,
+    max_iter: int = 40,
+    gradient: ValueAndGradient | None = None,
+) -> list[Mode]:
     """Climb from `starts` (m, d) by Newton's method; return the distinct modes that matter, heaviest first.
 
     Each is found to within a fraction of its width, of which `width` is a first guess. The list is empty if the
@@ -40,10 +48,11 @@ def find_modes(log_density: LogDensity, starts: Array, width: float = 0.1, max_i
     points, values = starts[np.isfinite(values)], values[np.isfinite(values)]
     climbing = list(map(Mode, points, _axis_widths(log_density, points, values, width), values))
     found: list[Mode] = []
+    gradient = gradient if starts.shape[1] > _FEW_COORDINATES else None
     for _ in range(max_iter):
         if not (climbing := _distinct(climbing, found)):
             break
-        climbed, gains, is_settled = _newton_step(log_density, climbing)
+        climbed, gains, is_settled = _newton_step(log_density, gradient, climbing)
         best = max(mode.value for mode in found + climbed)
         found += [mode for mode, settled in zip(climbed, is_settled, strict=True) if settled]
         has_hope = np.array([mode.value for mode in climbed]) + max_iter * gains > best - 2 * _NEGLIGIBLE
@@ -80,14 +89,19 @@ def _axis_widths(log_density: LogDensity, points: Array, values: Array, width: f
     return roots
 
 
-def _newton_step(log_density: LogDensity, modes: list[Mode]) -> tuple[list[Mode], Array, Array]:
+def _newton_step(
+    log_density: LogDensity, gradient: ValueAndGradient | None, modes: list[Mode]
+) -> tuple[list[Mode], Array, Array]:
     """Move each mode uphill and refit its root; also return the gains, and which have arrived."""
     points, roots, values = map(np.array, zip(*modes, strict=True))
-    gradient, curvature, is_inside = _derivatives(log_density, points, roots, values)
+    if gradient is None:
+        rise, curvature, is_inside = _from_values(log_density, points, roots, values)
+    else:
+        rise, curvature, is_inside = _from_gradients(gradient, points, roots)
     sizes, axes = np.linalg.eigh(curvature + roots.mT @ roots / _WIDEST**2)
     sizes = np.where(is_inside[:, None], np.maximum(abs(sizes), 0.02), 25.0)  # |size| climbs away from a saddle too
     whitening = axes / np.sqrt(sizes)[:, None]
-    roots, slope = roots @ whitening, np.einsum("mij,mi->mj", whitening, gradient)
+    roots, slope = roots @ whitening, np.einsum("mij,mi->mj", whitening, rise)
     steps = _FRACTIONS[:, None] * np.einsum("mij,mj->mi", roots, slope)[:, None]
     trials = _around(log_density, points, steps)
     gains = np.maximum(trials.max(1) - values, 0)
@@ -98,7 +112,7 @@ def _newton_step(log_density: LogDensity, modes: list[Mode]) -> tuple[list[Mode]
     return list(map(Mode, points, roots, values + gains)), gains, is_settled
 
 
-def _derivatives(log_density: LogDensity, points: Array, roots: Array, values: Array) -> tuple[Array, Array, Array]:
+def _from_values(log_density: LogDensity, points: Array, roots: Array, values: Array) -> tuple[Array, Array, Array]:
     """Return gradients and negative Hessians along the columns of `roots`, and whether they could be measured."""
     size = points.shape[1]
     i, j = np.triu_indices(size, 1)
@@ -110,3 +124,17 @@ def _derivatives(log_density: LogDensity, points: Array, roots: Array, values: A
     curvature = bends[:, :size, None] * np.eye(size)
     curvature[:, i, j] = curvature[:, j, i] = (bends[:, size:] - bends[:, i] - bends[:, j]) / 2
     return (ahead - behind)[:, :size] / (2 * _STEP), curvature, is_inside
+
+
+def _from_gradients(gradient: ValueAndGradient, points: Array, roots: Array) -> tuple[Array, Array, Array]:
+    """Do `_from_values` with 2 d gradients in the place of d (d + 1) values."""
+    count, size = points.shape
+    offsets = _STEP * np.hstack([roots.mT, -roots.mT])
+    axis_widths = 1 / np.linalg.norm(np.linalg.inv(roots), axis=1)
+    steps = (_STEP / 10 * axis_widths).repeat(2 * size, axis=0)
+    values, slopes = gradient((points[:, None] + offsets).reshape(-1, size), steps)
+    is_inside = abs(values.reshape(count, -1)).max(1) < 1e100
+    heights = np.where(is_inside[:, None], values.reshape(count, -1), 0.0)
+    ahead, behind = np.hsplit(is_inside[:, None, None] * (slopes.reshape(offsets.shape) @ roots), 2)
+    bends = (behind - ahead) / (2 * _STEP)
+    return np.subtract(*np.hsplit(heights, 2)) / (2 * _STEP), (bends + bends.mT) / 2, is_inside
