@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from skmarkov._checks import check_numbers
+from skmarkov._sequences.labelled import by_label, is_labelled, labels_of
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.parameters.base import Parameter
 from skmarkov.parameters.entrywise import MAX_ATOMS, Finite
@@ -20,6 +21,9 @@ class ParameterSpace(Mapping[str, Parameter]):
         The model's parameters with their default priors.
     prior, fixed : dict, optional
         The user's priors and known values, keyed by name.
+    coords : dict of str to sequence, optional
+        The labels along each axis that the parameters name in their ``dims``. A frame, a Series or a dict among the
+        priors and known values is matched to them by name.
 
     Attributes
     ----------
@@ -34,9 +38,13 @@ class ParameterSpace(Mapping[str, Parameter]):
         parameters: Mapping[str, Parameter],
         prior: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
+        coords: Mapping[str, Any] | None = None,
     ) -> None:
-        priors, values = _by_name("prior", prior, parameters), _by_name("fixed", fixed, parameters)
-        self.parameters, self.slices, self.size = {}, {}, 0
+        priors = _by_name("prior", prior, parameters, coords or {})
+        values = _by_name("fixed", fixed, parameters, coords or {})
+        self.parameters = {}
+        self.slices = {}
+        self.size = 0
         for name, default in parameters.items():
             try:
                 self.parameters[name] = default.given(priors.get(name), values.get(name))
@@ -105,11 +113,29 @@ class ParameterSpace(Mapping[str, Parameter]):
         return points, log_mass
 
 
-def _by_name(argument: str, given: Mapping[str, Any] | None, parameters: Mapping[str, Parameter]) -> Mapping[str, Any]:
+def _by_name(
+    argument: str, given: Mapping[str, Any] | None, parameters: Mapping[str, Parameter], coords: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """Check the keys of `prior` or `fixed`, and put labelled values in the order of `coords`."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):
         raise TypeError(f"`{argument}` must be a dict keyed by {list(parameters)}; got {given!r}.")
     if unknown := [name for name in given if name not in parameters]:
         raise ValueError(f"`{argument}` names {unknown}, but this model's parameters are {list(parameters)}.")
-    return given
+    return {name: _matched(value, parameters[name], coords, f"{argument}[{name!r}]") for name, value in given.items()}
+
+
+def _matched(value: Any, parameter: Parameter, coords: Mapping[str, Any], title: str) -> Any:
+    """Match a labelled value, or the labelled arguments of a frozen distribution, to a parameter's axes."""
+    if hasattr(value, "dist") and hasattr(value, "kwds") and any(map(is_labelled, [*value.args, *value.kwds.values()])):
+        args = [_matched(argument, parameter, coords, title) for argument in value.args]
+        kwds = {name: _matched(argument, parameter, coords, title) for name, argument in value.kwds.items()}
+        return value.dist(*args, **kwds)
+    if not is_labelled(value):
+        return value
+    dims = parameter.dims or [""] * len(parameter.shape)
+    axes = [coords.get(dim) if length > 1 else None for dim, length in zip(dims, parameter.shape, strict=True)]
+    long_axes = [axis for axis, length in zip(axes, parameter.shape, strict=True) if length > 1]
+    leaves_out_short_axes = len(labels_of(value, title)) <= len(long_axes)
+    return by_label(value, long_axes if leaves_out_short_axes else axes, title)
