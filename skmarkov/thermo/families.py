@@ -2,20 +2,24 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
 from skmarkov._checks import check_count
 from skmarkov._draws import n_draws
 from skmarkov._typing import Array, Draws
+from skmarkov.parameters import Entrywise, ParameterSpace
 from skmarkov.thermo.measures import GibbsMeasure
 from skmarkov.thermo.potentials import Potential, depth_for
 from skmarkov.thermo.shifts import Shift
+
+_MAX_WIDENED_DEPTH = 12  # each further symbol doubles the time of a fit
+_UNSEEN_CUT = 2.0  # n steps tell a coupling to about 1 / sqrt(n), so a cut of a few times that starts to show
 
 
 class PotentialFamily(BaseEstimator, ABC):
@@ -47,6 +51,21 @@ class PotentialFamily(BaseEstimator, ABC):
     def truncation_error(self, params: Draws) -> Array:
         """For each draw, the most that the cut at `depth` moves the potential; 0 if nothing is cut."""
         return np.zeros(n_draws(params))
+
+    def for_prior(self, shift: Shift, prior: Any = None, fixed: Any = None) -> Self:
+        """A copy whose `depth` suits an estimator's `prior` and `fixed`; by default, a plain copy."""
+        return clone(self)
+
+    def cut_warning(self, params: Draws, weights: Array, n_steps: int) -> str | None:
+        """What to tell the user if `n_steps` of data can feel the cut at a posterior's weighted draws, else None."""
+        error = np.quantile(self.truncation_error(params), 0.5, weights=weights, method="inverted_cdf")
+        if error <= (unseen := _UNSEEN_CUT / np.sqrt(n_steps)):
+            return None
+        return (
+            f"The potential is cut at depth {self.depth}, which moves it by {error:.2g} at the posterior, and "
+            f"{n_steps:,} steps can feel {unseen:.2g}. The posterior is that of the cut potential, and may miss the "
+            "parameters of the whole one. Raise the potential's `depth`."
+        )
 
     def potential(self, shift: Shift, /, **values: ArrayLike) -> Potential:
         """The `Potential` on `shift` at one value of each parameter."""
@@ -148,9 +167,11 @@ class LongRange(PotentialFamily):
     Parameters
     ----------
     depth : int, optional
-        The number of symbols read. By default, the least that meets `tolerance`: 9, or 256 states.
+        The number of symbols read. By default, the least that meets `tolerance`: 9, or 256 states, under the default
+        priors. In a fit it follows the estimator's `prior` and `fixed`, which can raise it as far as 12. A fit warns
+        if its data can feel the cut.
     tolerance : float, default=0.02
-        The greatest `truncation_error` under the default priors. Unused if `depth` is given.
+        The greatest `truncation_error` under the prior. Unused if `depth` is given.
     max_coupling : float, default=2.0
         The default prior of `coupling` is uniform between this and its negative. That of `field` is standard normal.
     max_decay : float, default=0.5
@@ -176,7 +197,18 @@ class LongRange(PotentialFamily):
         if self._depth is not None:
             return check_count(self._depth, "depth")
         self._check_support()
-        return depth_for(self.max_coupling / (self.max_decay * (1 - self.max_decay)), self.max_decay, self.tolerance)
+        return self._depth_at(self.max_coupling, self.max_decay)
+
+    def for_prior(self, shift: Shift, prior: Any = None, fixed: Any = None) -> Self:
+        """A copy with the least depth that meets `tolerance` wherever the prior has mass, unless `depth` is given."""
+        if self._depth is not None:
+            return clone(self)
+        defaults = {name: Entrywise.of(law) for name, law in self.priors(shift).items()}
+        space = ParameterSpace(defaults, _entries(prior, defaults), _entries(fixed, defaults))
+        draws = space.sample(4000, random_state=0)
+        coupling, decay = (np.abs(draws[name]).max() for name in ("coupling", "decay"))
+        deepest = max(self.depth, _MAX_WIDENED_DEPTH)
+        return clone(self).set_params(depth=min(self._depth_at(coupling, decay), deepest) if decay < 1 else deepest)
 
     def priors(self, shift: Shift) -> dict[str, Any]:
         _check_spins(self, shift)
@@ -199,6 +231,11 @@ class LongRange(PotentialFamily):
         decay = np.abs(params["decay"])
         first_cut = np.abs(params["coupling"]) * decay ** (self.depth - 1)
         return np.divide(first_cut, 1 - decay, out=np.full(len(decay), np.inf), where=decay < 1)
+
+    def _depth_at(self, coupling: float, decay: float) -> int:
+        if coupling * decay == 0:
+            return 2
+        return max(2, depth_for(coupling / (decay * (1 - decay)), decay, self.tolerance))
 
     def _check_support(self) -> None:
         if not (0 < self.max_coupling < np.inf and 0 < self.max_decay < 1):
@@ -248,6 +285,11 @@ class Custom(PotentialFamily):
         if values.shape != (shape := (n_draws(params), len(words))):
             raise ValueError(f"function must return shape (n_draws, n_words) = {shape}; got {values.shape}.")
         return values
+
+
+def _entries(given: Any, names: Mapping[str, Any]) -> Any:
+    """The part of a user's dict that concerns `names`. Anything else is left for `ParameterSpace` to refuse."""
+    return {name: given[name] for name in names if name in given} if isinstance(given, Mapping) else given
 
 
 def _check_spins(family: PotentialFamily, shift: Shift) -> None:

@@ -39,6 +39,14 @@ class WordGraph(NamedTuple):
     target: Array
     symbol: Array
 
+    def matrix(self, values: ArrayLike) -> Array:
+        """The square matrices (..., n_states, n_states) that hold `values` (..., n_edges) on the edges, else 0."""
+        shape = (*np.shape(values)[:-1], len(self.words), len(self.words))
+        check_numbers(math.prod(shape), "Use a lower order or depth, or fewer draws.")
+        square = np.zeros(shape)
+        square[..., self.source, self.target] = values
+        return square
+
 
 class Shift:
     """A shift of finite type: all endless sequences of symbols that hold no forbidden word.

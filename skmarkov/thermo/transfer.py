@@ -33,7 +33,7 @@ class MarkovChains(NamedTuple):
     stationary: Array
 
 
-def markov_chains(graph: WordGraph, values: ArrayLike) -> MarkovChains:
+def markov_chains(graph: WordGraph, values: ArrayLike, *, refine: bool = True) -> MarkovChains:
     """Return the pressures and Gibbs measures of locally constant potentials.
 
     Each result is exact for a potential that differs from the given one by the rounding of its largest values. If a
