@@ -170,6 +170,10 @@ class ChainModel(BaseEstimator, ABC):
 
     # Certifying
 
+    def certifiable(self, statistics: Any) -> Any:
+        """Return the part of some statistics that comes from steps with a whole context."""
+        return statistics
+
     @abstractmethod
     def supremum(self, statistics: Any) -> float:
         """Return a number that no log-likelihood of the model exceeds. It may be called without `adapt`."""

@@ -27,6 +27,8 @@ class Runs:
         Whether nothing was observed before the run in its sequence.
     labels : ndarray, optional
         What the values stand for, if they are codes.
+    weights : ndarray of shape (n_runs,), optional
+        How many times each run occurred.
     """
 
     values: Array
@@ -36,6 +38,7 @@ class Runs:
     fresh: Array
     opens: Array
     labels: Any = None
+    weights: Array | None = None
 
     def spans(self, depth: int) -> tuple[Array, Array]:
         """Return the starts and stops of the stretches of uncounted rows that have `depth` rows before them."""
@@ -97,18 +100,26 @@ class Cuts:
     Attributes
     ----------
     offsets : ndarray of shape (n_sequences + 1,)
-    carried : int
+    carried : int or ndarray of shape (n_sequences,)
         How many rows at the head of each sequence only give context, having been counted before.
     is_whole : ndarray of bool, of shape (n_sequences,), optional
         Whether each sequence shows all that was ever observed of it. True by default.
     breaks : ndarray
         Rows that the model cannot reach from the row before.
+    weights : ndarray of shape (n_sequences,), optional
+        How many times each sequence occurred.
     """
 
     offsets: Array
-    carried: int = 0
+    carried: Any = 0
     is_whole: Array | None = None
     breaks: Array | None = None
+    weights: Array | None = None
+
+    @property
+    def fresh(self) -> Array:
+        """The first row of each sequence that was not counted before."""
+        return self.offsets[:-1] + self.carried
 
     def apply(self, values: Array, missing: Array, labels: Array | None = None) -> Runs:
         """Cut `values` into runs, leaving out the rows `missing`."""
@@ -119,7 +130,8 @@ class Cuts:
         opens = np.diff(sequence, prepend=-1) > 0
         if self.is_whole is not None:
             opens &= self.is_whole[sequence]
-        return Runs(values, self.offsets, starts, stops, self.offsets[sequence] + self.carried, opens, labels)
+        weights = None if self.weights is None else self.weights[sequence]
+        return Runs(values, self.offsets, starts, stops, self.fresh[sequence], opens, labels, weights)
 
 
 def missing_rows(numbers: Array) -> Array:
