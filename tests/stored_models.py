@@ -6,9 +6,10 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
-from skmarkov import GibbsPosteriorSFT, TemperedVBMarkov, losses, models, thermo
+from skmarkov import GibbsPosteriorSFT, TemperedVBMarkov, losses, models, parameters, thermo
 from skmarkov._storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "stored"
@@ -30,6 +31,29 @@ def repeats(words):
     return words[:, :1] == words[:, 1:]
 
 
+def echo(params, words):
+    return 3 * words[:, 1] + params["echo"][:, None] * words[:, 0]
+
+
+def runs(params, words):
+    return np.outer(params["reward"], np.ptp(words, axis=1) == 0)
+
+
+class Waiting(losses.Loss):
+    def parameters(self, setting):
+        self.units_ = parameters.Units.of(setting.values)
+        return {"mean": parameters.Positive((len(setting.symbols),), self.units_.spread, dims=("symbol",))}
+
+    def evaluator(self, params):
+        mean = params["mean"].T
+        return lambda rows: np.nan_to_num(rows[:, :1, :1] / mean + np.log(mean))
+
+
+class Weather(models.CategoricalChain):
+    def describe(self):
+        return "the weather"
+
+
 def fits():
     rng = np.random.default_rng(0)
     z = np.tile(np.repeat([0, 1], 10), 3)
@@ -46,6 +70,12 @@ def fits():
         "VAR": ({}, wide),
         "labels, meanfield": ({"family": "meanfield"}, labels),
         "kernel": ({"model": kernel}, x),
+        "subclass": ({"model": Weather(["wet", "dry", "snow"], [("dry", "snow")])}, labels),
+        "Dirichlet prior": ({"prior": {"transition": stats.dirichlet([2, 3])}, "initial": "stationary"}, labels),
+        "fixed entries": ({"fixed": {"transition": [[0.8, 0.2], [np.nan, np.nan]]}}, labels),
+        "long frame": ({"sequence_column": "id"}, pd.DataFrame({"id": np.arange(60) % 3, "sky": labels})),
+        "gaps": ({}, np.where(np.arange(60) % 20 == 7, None, labels)),
+        "calibrated": ({"alpha": "calibrate"}, x),
     }
     hidden = {
         **{loss: ({"loss": loss}, x) for loss in ("gaussian", "student_t", "squared", "absolute", "huber")},
@@ -61,11 +91,24 @@ def fits():
         "long range": ({"loss": "direct", "potential": thermo.LongRange(3)}, z),
         "features": ({"loss": "direct", "potential": thermo.Linear(repeats, 2)}, z),
         "finite prior": ({"loss": distance, "prior": {"gain": stats.randint(1, 5)}}, x),
+        "observed": ({"loss": losses.Observed(echo, {"echo": stats.uniform(0, 1)}, 2, losses.Gaussian(tied=True))}, x),
+        "own potential": ({"loss": "direct", "potential": thermo.Custom(runs, {"reward": stats.norm()}, 3)}, z),
+        "subclass": ({"loss": Waiting()}, abs(x)),
+        "listed prior": ({"loss": distance, "prior": {"gain": stats.rv_discrete(values=([1, 3], [0.5, 0.5]))}}, x),
+        "Wishart prior": (
+            {"loss": losses.Gaussian("full"), "prior": {"covariance": stats.invwishart(4, np.eye(2))}},
+            wide,
+        ),
     }
     for name, (settings, X) in observed.items():
         yield f"observed {name}", TemperedVBMarkov(random_state=0, **settings).fit(X), X
     for name, (settings, X) in hidden.items():
         yield f"hidden {name}", GibbsPosteriorSFT(min_ess=20, random_state=0, **settings).fit(X), X
+
+
+def plain(X):
+    """Keep pandas's own pickles, which may not last, out of the file."""
+    return X.to_dict("list") if isinstance(X, pd.DataFrame) else X
 
 
 def results(model, X):
@@ -76,9 +119,20 @@ def results(model, X):
     return {"risk_bound_": model.risk_bound_, "certificate_": model.certificate_.terms, **means, **answers}
 
 
+def continued(model, X):
+    """What it must give once it has seen `X` again, as more rows of the same sequences."""
+    if not hasattr(model, "partial_fit"):
+        return {}
+    model.partial_fit(X)
+    means = {f"mean of {name}": model.posterior_[name].mean() for name in model.posterior_}
+    return {"n_steps": model.certificate_.n_steps, "elbo_": model.elbo_, "score": model.score(X), **means}
+
+
 def store():
     with warnings.catch_warnings(action="ignore"):
-        entries = {name: (pickle.dumps(model), X, results(model, X)) for name, model, X in fits()}
+        entries = {
+            name: (pickle.dumps(model), plain(X), results(model, X), continued(model, X)) for name, model, X in fits()
+        }
     with gzip.open(FOLDER / f"format_{FORMAT_VERSION}.pickle.gz", "xb") as file:  # never over a released one
         pickle.dump(entries, file)
 

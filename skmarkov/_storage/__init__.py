@@ -1,17 +1,22 @@
-"""How estimators are pickled."""
+"""An estimator pickles as a description and plain arrays, so that any class can move."""
 
 from typing import Any
 
-FORMAT_VERSION = 1
+from skmarkov._storage.description import build, describe
+from skmarkov._storage.migration import upgrade
+
+FORMAT_VERSION = 2
 
 
 class Stored:
-    """Records the format in an estimator's pickle."""
+    """Makes an estimator's pickle name no class of ours but the estimator's own."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}  # type: ignore[dict-item]
+        return describe(vars(self)) | {"_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (version := state.pop("_format_version")) > FORMAT_VERSION:
+        description = dict(state)
+        version = description.pop("_format_version")
+        if version > FORMAT_VERSION:
             raise ValueError(f"This estimator was stored in format {version} by a later skmarkov; upgrade to open it.")
-        super().__setstate__(state)  # type: ignore[misc]
+        vars(self).update(build(upgrade(description, version, type(self))))

@@ -1,0 +1,61 @@
+"""The name under which each part of a fit is stored. A class may move freely; to rename one, or its fields, migrate."""
+
+from skmarkov import losses, models, parameters, thermo
+from skmarkov.bounds import Certificate
+from skmarkov.inference import factors
+from skmarkov.inference.posteriors import ConjugatePosterior, SampledPosterior, VariationalPosterior
+from skmarkov.inference.products import Product
+from skmarkov.losses.autoregressive import Intercept
+from skmarkov.models.base import Likelihood, Settings
+from skmarkov.models.birth_death import Moves
+from skmarkov.models.conjugate import DirichletRows, NormalInverseWishart
+from skmarkov.models.contexts import Contexts
+from skmarkov.models.kernel import Windows
+from skmarkov.models.linear import ConjugateAutoregression, Scaling
+from skmarkov.models.linear_priors import CentredSpace, ConjugateSpace
+from skmarkov.models.moments import Moments
+from skmarkov.models.record import Record
+from skmarkov.models.stream import Tails
+from skmarkov.models.words import Counts, Tally
+from skmarkov.parameters.bounded import Interval, StationaryCoefficients
+from skmarkov.posterior import WeightedDraws
+
+_INNER = (
+    CentredSpace,
+    Certificate,
+    ConjugateAutoregression,
+    ConjugatePosterior,
+    ConjugateSpace,
+    Contexts,
+    Counts,
+    DirichletRows,
+    Intercept,
+    Interval,
+    Likelihood,
+    Moments,
+    Moves,
+    NormalInverseWishart,
+    Product,
+    Record,
+    SampledPosterior,
+    Scaling,
+    Settings,
+    StationaryCoefficients,
+    Tails,
+    Tally,
+    VariationalPosterior,
+    WeightedDraws,
+    Windows,
+    factors.Dirichlet,
+    factors.Gamma,
+    factors.Gaussian,
+)
+
+# A public class goes by its public name, such as "losses.Gaussian", so a new one needs no line here.
+CLASSES: dict[str, type] = {kind.__name__: kind for kind in _INNER} | {
+    f"{module.__name__.removeprefix('skmarkov.')}.{name}": getattr(module, name)
+    for module in (losses, models, parameters, thermo)
+    for name in module.__all__
+    if isinstance(getattr(module, name), type)
+}
+NAMES = {kind: name for name, kind in CLASSES.items()}
