@@ -10,7 +10,7 @@ import numpy as np
 from skmarkov._checks import check_number
 from skmarkov._draws import n_draws, take
 from skmarkov._typing import Array, Draws, Seed
-from skmarkov.parameters import ParameterSpace
+from skmarkov.parameters import Circular, ParameterSpace
 
 _ROWS_SHOWN = 60
 _MOST_PRINTED = 50_000  # entries, past which a table takes too long to compute for a glance at its top
@@ -50,6 +50,29 @@ class Marginal:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(mean={np.array2string(np.asarray(self.mean()), precision=4, threshold=20)})"
+
+
+class CircularMarginal(Marginal):
+    """The distribution of angles. Each draw counts at the turn that is nearest to the mean direction.
+
+    The mean lies within half a turn of `centre`. An interval runs from below the mean to above it, so it may pass
+    the end of that range.
+
+    Parameters
+    ----------
+    values, weights
+        See :class:`Marginal`.
+    centre : ndarray
+    period : ndarray
+        The length of a turn.
+    """
+
+    def __init__(self, values: Array, weights: Array | None, centre: Array, period: Array) -> None:
+        super().__init__(values, weights)
+        pointers = np.exp(2j * np.pi * values / period)
+        direction = np.angle(np.tensordot(self.weights, pointers, 1)) * period / (2 * np.pi)
+        self.values = values - period * np.round((values - direction) / period)
+        self.values -= period * np.round((self.mean() - centre) / period)
 
 
 class Summary(dict[str, list]):
@@ -119,7 +142,10 @@ class Posterior(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in self.prior:
             raise KeyError(f"There is no parameter {name!r}; the parameters are {list(self)}.")
-        return self.apply(lambda draws: draws[name])
+        marginal = self.apply(lambda draws: draws[name])
+        if isinstance(parameter := self.prior[name], Circular):
+            return CircularMarginal(marginal.values, marginal.weights, parameter.centre, parameter.period)
+        return marginal
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.prior)

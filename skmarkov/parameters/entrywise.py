@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import special, stats
 
 from skmarkov._typing import Array
 from skmarkov.parameters.base import Parameter
+from skmarkov.parameters.circular import Circular, is_circular
 
 MAX_ATOMS = 100_000
 _SMALLEST = 1e-300
@@ -56,16 +57,15 @@ class Entrywise(Parameter):
         shape: tuple[int, ...] | None = None,
         dims: tuple[str, ...] = (),
         domain: tuple[float, float] = (-np.inf, np.inf),
-    ) -> "Entrywise":
-        """Return the parameter that has a frozen `scipy.stats` prior; by default, in the shape of its arguments."""
-        try:
-            own_shape = np.shape(prior.ppf(0.5))
-        except (AttributeError, TypeError):
-            raise TypeError(
-                f"a prior must be a frozen univariate scipy.stats distribution, such as norm(0, 1); got {prior!r}"
-            ) from None
-        kind = Finite if hasattr(prior, "pmf") else Distributed
-        return kind(own_shape if shape is None else shape, prior, domain, dims)
+    ) -> Parameter:
+        """Return the parameter that has a `scipy.stats` prior; by default, in the shape of its arguments."""
+        prior = _frozen(prior)
+        shape = np.shape(prior.support()[0]) if shape is None else shape
+        if hasattr(prior, "pmf"):
+            return Finite(shape, prior, domain, dims)
+        if is_circular(prior) and np.isinf(domain).all():
+            return Circular(shape, prior, dims)
+        return Distributed(shape, prior, domain, dims)
 
     def _spread_out(self, points: Array) -> Array:
         if points.shape[1] == self.fixed.size:
@@ -88,6 +88,19 @@ class Entrywise(Parameter):
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.standard_normal(shape)
+
+
+def _frozen(prior: Any) -> Any:
+    """Return a distribution with its arguments bound. One that needs none, such as a histogram, may come bare."""
+    if isinstance(prior, stats.rv_continuous | stats.rv_discrete):
+        if prior.numargs:
+            raise TypeError(f"stats.{prior.name} needs its arguments, as in stats.{prior.name}({prior.shapes})")
+        return prior()
+    if not isinstance(getattr(prior, "dist", None), stats.rv_continuous | stats.rv_discrete):
+        raise TypeError(
+            f"a prior must be a frozen univariate scipy.stats distribution, such as norm(0, 1); got {prior!r}"
+        )
+    return prior
 
 
 class Real(Entrywise):
@@ -164,6 +177,37 @@ class Positive(Entrywise):
             np.log(np.maximum(values - self.floor, 0.05 * self.floor + 1e-12 * self.median) / self.median)
             / self.log_width
         )
+
+
+class Magnitude(Positive):
+    """A :class:`Positive` whose prior gives way to data many powers of ten from `median`.
+
+    The logarithm is normal within `knee` standard deviations, and has exponential tails beyond. So the prior never
+    pulls harder than about one row of data, and still has a mean.
+    """
+
+    knee = 2.0
+    _tail = np.exp(-(knee**2) / 2) / knee  # the unnormalised mass on each side
+    _total = np.sqrt(2 * np.pi) * special.erf(knee / np.sqrt(2)) + 2 * _tail
+
+    @classmethod
+    def standard_log_density(cls, u: Array) -> Array:
+        """Return the log density of the standardised logarithm."""
+        return -special.huber(cls.knee, u) - np.log(cls._total)
+
+    @classmethod
+    def standard_draw(cls, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        """Draw the standardised logarithm."""
+        mass = (1 - rng.random(shape)) * cls._total / 2
+        in_tail = np.log(mass / cls._tail) / cls.knee - cls.knee
+        in_core = special.ndtri(special.ndtr(-cls.knee) + np.maximum(mass - cls._tail, 0) / np.sqrt(2 * np.pi))
+        return np.where(mass < cls._tail, in_tail, in_core) * rng.choice([-1, 1], shape)
+
+    def _log_density(self, u: Array) -> Array:
+        return self.standard_log_density(u)
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return self.standard_draw(shape, rng)
 
 
 class Distributed(Entrywise):
@@ -284,16 +328,35 @@ class Finite(Entrywise):
         low, high = distribution.support()
         if np.ndim(low) or not high - low < MAX_ATOMS:
             raise ValueError(f"a discrete prior must have scalar arguments and at most {MAX_ATOMS:,} values")
-        listed = getattr(distribution, "dist", distribution)
-        atoms = listed.xk + (low - listed.xk[0]) if hasattr(listed, "xk") else np.arange(low, high + 1)
-        masses = listed.pk if hasattr(listed, "pk") else distribution.pmf(atoms)
-        self.atoms, self.masses = atoms[masses > 0].astype(float), masses[masses > 0]
+        atoms, masses = _atoms(distribution)
+        self.atoms = atoms[masses > 0].astype(float)
+        self.masses = masses[masses > 0]
         if self.atoms[0] < domain[0] or self.atoms[-1] > domain[1]:
             raise ValueError(f"the prior's values must lie between {domain[0]} and {domain[1]}")
 
+    def _levels(self, share: float) -> Array:
+        """Return the coordinates (n_atoms,) that have this `share` of each cell's mass below them."""
+        below = np.cumsum(self.masses) - (1 - share) * self.masses
+        above = np.cumsum(self.masses[::-1])[::-1] - share * self.masses
+        return special.ndtri(np.minimum(below, above)) * np.where(below < above, 1, -1)  # 1 - tiny would round
+
     def _value(self, u: Array) -> Array:
-        return self.atoms[np.searchsorted(np.cumsum(self.masses)[:-1], special.ndtr(u))]
+        return self.atoms[np.searchsorted(self._levels(1)[:-1], u)]
 
     def _coordinate(self, values: Array) -> Array:
         nearest = np.searchsorted((self.atoms[1:] + self.atoms[:-1]) / 2, values)
-        return special.ndtri(np.cumsum(self.masses) - self.masses / 2)[nearest]
+        return self._levels(0.5)[nearest]
+
+
+def _atoms(distribution: Any) -> tuple[Array, Array]:
+    """Return the values of a discrete distribution, and their masses."""
+    family = getattr(distribution, "dist", distribution)
+    low = distribution.support()[0]
+    if hasattr(family, "xk"):
+        return family.xk + (low - family.xk[0]), family.pk
+    # Rounding takes a shifted value off the lattice, where it has no mass.
+    keywords = {name: value for name, value in distribution.kwds.items() if name != "loc"}
+    unshifted = family(*distribution.args[: family.numargs], **keywords)
+    first, last = unshifted.support()
+    steps = np.arange(last - first + 1)
+    return low + steps, unshifted.pmf(first + steps)
