@@ -3,16 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.callback import CallbackSupportMixin
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skmarkov._callbacks import CallbackSupportMixin, start_report
 from skmarkov._checks import check_number
-from skmarkov._sequences import Table, read
+from skmarkov._sequences import Table, holds_several, read
 from skmarkov._storage import Stored
 from skmarkov._typing import Array, Seed
 from skmarkov.bounds import Certificate
@@ -91,33 +91,90 @@ class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
         return np.random.default_rng(self.random_state if random_state is None else random_state)
 
     @contextmanager
-    def _fitting(self, keep: bool = False) -> Iterator[Callable[[str], None]]:
+    def _fitting(self, X: Any = None, y: Any = None, keep: bool = False) -> Iterator[Callable[[str], Any]]:
         """Enclose the body of a method decorated by `with_callbacks`; if it fails, the earlier fit comes back whole.
 
         The body starts unfitted unless `keep`, and must rebind fitted attributes, not change them in place. It gets a
-        function that reports a finished stage to the callbacks.
+        function that reports a finished stage to the callbacks, and returns True once one has asked to stop.
         """
         check_number(self.confidence, "confidence", 0, 1)
-        context = self._init_callback_context(max_subtasks=None)
+        report = start_report(self, X, y)
         earlier = dict(vars(self))
-
-        def report(stage: str) -> None:
-            task = context.subcontext(task_name=stage)
-            task.call_on_fit_task_begin(estimator=self)
-            task.call_on_fit_task_end(estimator=self)
-
         try:
             for name in earlier:
                 if name.endswith("_") and not keep:
                     delattr(self, name)
-            context.call_on_fit_task_begin(estimator=self)
             yield report
-            context.call_on_fit_task_end(estimator=self, reconstruction_attributes={})
+            report.finish()
         except BaseException:
             self.__dict__ = earlier
             raise
+
+    @property
+    def classes_(self) -> NoReturn:
+        """Not available: the estimator is no classifier."""
+        raise AttributeError(
+            f"{type(self).__name__} has no classes_, since it learns from X alone. "
+            "For probabilities from cross_val_predict, leave out y."
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+class _Framing(TransformerMixin):
+    """Lets `set_output` put the result for one table in a frame."""
+
+    def transform(self, X: Any, result: Array) -> Any:
+        return result
+
+
+class _Transforming(ABC):
+    """Stands before `_Framing`, since `set_output` would put a whole list of sequences in one frame."""
+
+    @abstractmethod
+    def _transform(self, table: Table) -> Array: ...
+
+    def transform(self: Any, X: Any) -> Any:
+        """Return the probability of each symbol at each row given the rows so far, averaged over the posterior.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+
+        Returns
+        -------
+        ndarray of shape (n_steps, n_components), or a list of them
+            With ``set_output``, a frame in place of each array.
+        """
+        table = self._read(X)
+        result = table.restore(self._transform(table))
+        if not holds_several(X):
+            return _Framing.transform(self, X, result)
+        parts = [_Framing.transform(self, sequence, part) for sequence, part in zip(X, result, strict=True)]
+        return result if isinstance(parts[0], np.ndarray) else parts
+
+    def fit_transform(self: Any, X: Any, y: Any = None, **params: Any) -> Any:
+        """Fit to `X`, and transform it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_columns), or a list of them
+        y : ignored
+            It is meant for a later step of a pipeline.
+        **params
+            For :meth:`fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_steps, n_components), or a list of them
+        """
+        if y is not None:
+            read(X, self.sequence_column).check_length(y)
+        return self.fit(X, **params).transform(X)
+
+
+class SequenceTransformer(_Transforming, _Framing, SequenceEstimator):  # type: ignore[misc]
+    """An estimator that also turns each row into numbers, as a step of a pipeline."""

@@ -48,6 +48,11 @@ def is_collection(X: Any) -> bool:
     return is_list and len(X) > 0 and is_sequence(X[0])
 
 
+def holds_several(X: Any) -> bool:
+    """Tell whether X is a list or a stack of sequences."""
+    return is_collection(X) or getattr(X, "ndim", None) == 3
+
+
 def as_array(X: Any, source: str) -> Array:
     """Return X as an array that keeps each value's type, with NaN or None for a masked entry."""
     if type(X) is np.ndarray:

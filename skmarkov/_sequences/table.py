@@ -1,5 +1,6 @@
 """What the estimators see of their input: columns, sequence offsets, and the way back to the caller's layout."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,6 +10,7 @@ import numpy as np
 
 from skmarkov._sequences import checks, text
 from skmarkov._sequences.cells import Cells, as_array, from_many, from_one, is_frame, is_sequence
+from skmarkov._sequences.columns import Numbers, show
 from skmarkov._typing import Array
 
 
@@ -52,6 +54,11 @@ class Table:
     def kinds(self) -> tuple[str, ...]:
         """For each column, "label" (text, boolean, categorical), "integer" (whole numbers of any dtype) or "real"."""
         return tuple(column.kind for column in self._columns)
+
+    def is_two_valued(self, column: int) -> bool:
+        """Tell whether a column of numbers has exactly two distinct values, gaps apart."""
+        own = self._columns[column]
+        return isinstance(own, Numbers) and own.is_two_valued()
 
     def labels(self, column: int) -> Array:
         """Return a column's sorted distinct values, without the missing ones."""
@@ -122,13 +129,28 @@ class Table:
             )
         return cells
 
+    def check_length(self, y: Any) -> None:
+        """Refuse a `y` that has neither a value for each row nor one for each item of a list."""
+        checks.check_y(y, self.n_rows, self.n_rows if self._layout.form == "rows" else len(self.offsets) - 1)
+
+    def check_columns(self, states: Any) -> None:
+        """Warn of labels for which a result with a column for each of `states` has none."""
+        if unseen := self.unseen(0, states):
+            warnings.warn(
+                f"X holds {show(unseen)}, which training did not show, so the probabilities have no such column, and "
+                "the columns of different folds do not line up. To keep them the same, declare all the labels: "
+                "model=CategoricalChain(states=...).",
+                UserWarning,
+                stacklevel=3,
+            )
+
     def check_for_fit(self, y: Any = None, *, declared: bool = False) -> None:
         """Refuse training data that was probably not meant as it reads.
 
         `y` is checked only for its length. `declared` says that the user listed the labels, which are then trusted.
         """
         one_table = self._layout.form == "rows"
-        checks.check_y(y, self.n_rows, self.n_rows if one_table else len(self.offsets) - 1)
+        self.check_length(y)
         checks.check_names(self._columns, self.names)
         checks.check_observed(self._columns)
         if one_table and len(self.offsets) - 1 in (1, self.n_rows):
