@@ -1,13 +1,16 @@
 """Autoregressions whose parameters switch with the hidden symbol."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
+from scipy import stats
 
 from skmarkov._checks import check_count, check_option
 from skmarkov._compiled import compiled
+from skmarkov._draws import n_draws
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Split, Splitter
 from skmarkov.losses.base import Evaluator, Loss, Setting, draws_last, pooled_variance, weighted_sums
 from skmarkov.losses.gaussian import HALF_LOG_2PI
 from skmarkov.losses.location import location_parameter, scale_parameter
@@ -23,6 +26,7 @@ class LinearLoss(Loss):
     centre and spread of the training data.
     """
 
+    likelihood_kind = "density"
     is_quadratic = True
     order: int
     switching: Collection[str]
@@ -62,13 +66,30 @@ class LinearLoss(Loss):
         lags = (rows[:, 1 : 1 + self.order] - self.units_.centre).reshape(len(rows), -1)
         return np.hstack([lags, np.ones((len(rows), 1))])
 
-    def evaluator(self, params: Draws) -> Evaluator:
+    def _maps(self, params: Draws) -> tuple[Array, Array]:
+        """Return each column's map (D, order * D + 1, W * m) from the design to its mean, and its scale (D, W * m)."""
         level, coef, scale = self._regression(params)
-        # For each column, the map from (lags, 1) to the prediction: (D, order * D + 1, W * m)
-        slopes = coef.transpose(3, 2, 4, 1, 0).reshape(level.shape[2], -1, level[..., 0].size)
-        maps, scale = np.hstack([slopes, level.T.reshape(len(slopes), 1, -1)]), scale.T.reshape(len(slopes), -1)
+        n_columns = level.shape[2]
+        slopes = coef.transpose(3, 2, 4, 1, 0).reshape(n_columns, -1, level[..., 0].size)
+        return np.hstack([slopes, level.T.reshape(n_columns, 1, -1)]), scale.T.reshape(n_columns, -1)
+
+    def splitter(self, params: Draws) -> Splitter:
+        maps, scale = self._maps(params)
+
+        def split(rows: Array) -> Iterator[Split]:
+            design = self._design(rows)
+            for d, values in enumerate((rows[:, 0] - self.units_.centre).T):
+                residuals = (values[:, None] - design @ maps[d]).reshape(len(rows), len(self.windows_), -1)
+                yield Split.of(stats.norm, residuals, scale=scale[d].reshape(residuals.shape[1:]))
+
+        return split
+
+    def evaluator(self, params: Draws) -> Evaluator:
+        maps, scale = self._maps(params)
+        slopes = maps[:, :-1]
         white = np.hstack([-maps, np.ones_like(maps[:, :1])]) * (np.sqrt(0.5) / scale[:, None])
-        constant, spread = np.log(scale) + HALF_LOG_2PI, np.tile(self.units_.spread, self.order)
+        constant = np.log(scale) + HALF_LOG_2PI
+        spread = np.tile(self.units_.spread, self.order)
 
         def of_column(values: Array, design: Array, is_absent: Array, d: int) -> Array:
             losses = np.c_[design, values] @ white[d]
@@ -87,7 +108,7 @@ class LinearLoss(Loss):
             total = of_column(values[:, 0], design, is_absent, 0)
             for d in range(1, values.shape[1]):
                 total += of_column(values[:, d], design, is_absent, d)
-            return total.reshape(len(rows), *level.shape[1::-1])
+            return total.reshape(len(rows), len(self.windows_), n_draws(params))
 
         return evaluate
 
@@ -104,7 +125,9 @@ class LinearLoss(Loss):
         spread_out = np.eye(n_symbols * size)[slot]  # (K, P, K * P): from the distinct coefficients to each symbol's
         normal = (spread_out.mT @ gram[..., :size, :size] @ spread_out).sum(1)
         ridge = 1e-6 * np.tile(np.mean(both[:, :size] ** 2, axis=0) + 1e-200 if len(both) else np.ones(size), n_symbols)
-        solution = np.linalg.solve(normal + np.diag(ridge), (spread_out.mT @ gram[..., :size, size:]).sum(1))[:, slot]
+        diagonal = np.einsum("mii->mi", normal)
+        diagonal += 1e-10 * diagonal + 1e-12 * ridge  # relative to each symbol's own sums, as scales may be far apart
+        solution = np.linalg.solve(normal, (spread_out.mT @ gram[..., :size, size:]).sum(1))[:, slot]
         residual = np.concatenate(
             [-solution, np.broadcast_to(np.eye(values.shape[1]), (*gram.shape[:2], *[values.shape[1]] * 2))], axis=2
         )

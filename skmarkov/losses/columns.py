@@ -7,6 +7,7 @@ import numpy as np
 
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Splitter
 from skmarkov.losses.base import Evaluator, Future, Loss, Setting
 from skmarkov.losses.registry import as_loss
 from skmarkov.parameters import Parameter
@@ -89,6 +90,14 @@ class ByColumns(Loss):
     def evaluator(self, params: Draws) -> Evaluator:
         parts = [(loss.evaluator(own), columns) for _, loss, columns, own in self._parts(params)]
         return lambda rows: np.asarray(sum(evaluate(rows[..., columns]) for evaluate, columns in parts))
+
+    def by_column(self) -> dict[int, Loss]:
+        """Return the loss of each column, group by group: the order in which :meth:`splitter` takes them."""
+        return {column: loss for _, loss, columns, _ in self._parts() for column in columns}
+
+    def splitter(self, params: Draws) -> Splitter:
+        parts = [(loss.splitter(own), columns) for _, loss, columns, own in self._parts(params)]
+        return lambda rows: (split for of_group, columns in parts for split in of_group(rows[..., columns]))
 
     def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
         return {

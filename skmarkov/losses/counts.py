@@ -1,17 +1,21 @@
 """The loss for counts."""
 
 import numpy as np
+from scipy import stats
 from scipy.special import gammaln
 
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Split, Splitter
 from skmarkov.losses.base import Evaluator, Loss, Setting, along, weighted_sums
-from skmarkov.parameters import Parameter, Positive, integer_price
+from skmarkov.parameters import Magnitude, Parameter, integer_price
 
 MAX_TOTAL = 1e14
 
 
 class Poisson(Loss):
     """The negative log probability of independent Poisson counts, with parameter ``rate`` (n_symbols, n_columns)."""
+
+    likelihood_kind = "mass"
 
     def check(self, values: Array) -> None:
         is_wrong = (values < 0) | (values % 1 > 0)
@@ -31,7 +35,7 @@ class Poisson(Loss):
         mean = (np.nansum(abs(setting.values), axis=0) + 0.5) / ((~np.isnan(setting.values)).sum(0) + 1)
         octaves = np.round(np.log2(mean))
         shape, dims = (len(setting.symbols), len(mean)), ("symbol", "column")
-        return {"rate": Positive(shape, 2**octaves, dims=dims, price=integer_price(octaves))}
+        return {"rate": Magnitude(shape, 2**octaves, dims=dims, price=integer_price(octaves))}
 
     def evaluator(self, params: Draws) -> Evaluator:
         rate = self._per_window(params["rate"]).T
@@ -44,6 +48,10 @@ class Poisson(Loss):
             return (features @ coefficients).reshape(len(rows), *rate.shape[1:])
 
         return evaluate
+
+    def splitter(self, params: Draws) -> Splitter:
+        rates = self._per_window(params["rate"]).T
+        return lambda rows: (Split.of(stats.poisson, rows[:, :1, d, None], mu=rate) for d, rate in enumerate(rates))
 
     def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
         count, total = weighted_sums(weights, rows[:, 0])

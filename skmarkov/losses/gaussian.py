@@ -1,13 +1,16 @@
 """The Gaussian loss, with independent or correlated columns."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+from scipy import stats
 
 from skmarkov._checks import check_option
 from skmarkov._compiled import compiled
 from skmarkov._recursions.simd import WIDTH, constant, load, position, store
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Split, Splitter
 from skmarkov.losses.base import Evaluator, Setting, along, draws_last, pooled_variance, weighted_scatter
 from skmarkov.losses.location import LocationScaleLoss
 from skmarkov.parameters import Covariance, Parameter
@@ -77,6 +80,20 @@ class Gaussian(LocationScaleLoss):
             values += along(roots[..., d], windows) * noise[..., d, None]
         return values
 
+    def splitter(self, params: Draws) -> Splitter:
+        if self.covariance == "diag":
+            return super().splitter(params)
+        location = self._per_window(params["location"])
+        covariance = self._per_window(params["covariance"], not self.tied)
+
+        def split(rows: Array) -> Iterator[Split]:
+            return map(self._split, *_innovations(rows[:, 0], location, covariance))
+
+        return split
+
+    def _split(self, residuals: Array, scale: Array) -> Split:
+        return Split.of(stats.norm, residuals, scale=scale)
+
     def _penalty(self, residuals: Array) -> Array:
         return 0.5 * residuals**2 + HALF_LOG_2PI
 
@@ -97,6 +114,21 @@ def _independent(values: Array, location: Array, inverse: Array, constant: Array
                     loss = ((value - location[w, d, m]) * inverse[w, d, m]) ** 2 + constant[w, d, m]
                     losses[t, w, m] = (losses[t, w, m] if d else 0.0) + (0.0 if np.isnan(value) else loss)
     return losses
+
+
+def _innovations(values: Array, location: Array, covariance: Array) -> tuple[Array, Array]:
+    """Return the residuals and scales, each (D, T, W, m), of values (T, D) given those before them in their row."""
+    residuals = np.full((*values.T.shape, *location.shape[1::-1]), np.nan)
+    scales = np.ones_like(residuals)
+    patterns, which = np.unique(~np.isnan(values), axis=0, return_inverse=True)
+    for i, is_seen in enumerate(patterns):
+        root = np.linalg.cholesky(covariance[..., is_seen, :][..., is_seen])
+        scale = np.einsum("mwii->mwi", root)[..., None]
+        offsets = values[which == i][:, is_seen].T - location[..., is_seen, None]
+        cells = np.ix_(is_seen, which == i)
+        residuals[cells] = (scale * np.linalg.solve(root, offsets)).transpose(2, 3, 1, 0)
+        scales[cells] = scale.transpose(2, 3, 1, 0)
+    return residuals, scales
 
 
 def _correlated(location: Array, covariance: Array) -> Evaluator:

@@ -1,15 +1,17 @@
 """Losses on the distance of each column from its symbol's location."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy import stats
 from scipy.special import betaln
 
 from skmarkov._checks import check_number
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Split, Splitter
 from skmarkov.losses.base import Evaluator, Loss, Setting, along, draws_last, pooled_variance, weighted_sums
-from skmarkov.parameters import Parameter, Positive, Real, Units
+from skmarkov.parameters import Magnitude, Parameter, Real, Units
 
 _RESIDUALS_KEPT = 1000
 
@@ -20,10 +22,10 @@ def location_parameter(units: Units, n_symbols: int) -> Real:
     return Real(shape, units.centre, 2 * units.spread, ("symbol", "column"), price)
 
 
-def scale_parameter(units: Units, n_symbols: int, is_shared: bool) -> Positive:
+def scale_parameter(units: Units, n_symbols: int, is_shared: bool) -> Magnitude:
     """Return a scale for each column, and each symbol unless shared, no smaller than the data can resolve."""
     shape, dims = (n_symbols, len(units.spread))[is_shared:], ("symbol", "column")[is_shared:]
-    return Positive(shape, units.spread / 2, units.resolution, dims, units.spread_price + units.resolution_price)
+    return Magnitude(shape, units.spread / 2, units.resolution, dims, units.spread_price + units.resolution_price)
 
 
 class LocationLoss(Loss):
@@ -31,6 +33,8 @@ class LocationLoss(Loss):
 
     Such a loss describes no noise, so simulations and forecasts resample the residuals of the training data.
     """
+
+    likelihood_kind = "none"
 
     @abstractmethod
     def _penalty(self, residuals: Array) -> Array:
@@ -91,7 +95,7 @@ class LocationLoss(Loss):
                 sums.append([weighted_sums(bent, np.c_[column, column**2]), weighted_sums(weights, column[:, None])])
             mass, count = (np.dstack([pair[i][0][..., 0] for pair in sums]) for i in (0, 1))
             total, squares = (np.dstack([pair[0][1][..., i] for pair in sums]) for i in (0, 1))
-        mean = total / (mass + 1e-9)
+        mean = total / np.maximum(mass, 1e-9)
         return centre + mean, np.maximum(squares - mean * total, 0), count
 
     def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
@@ -167,7 +171,11 @@ class Huber(LocationLoss):
 class LocationScaleLoss(LocationLoss):
     """A negative log density with ``location`` and ``scale`` (n_symbols, n_columns); if `tied`, one row of scales."""
 
+    likelihood_kind = "density"
     tied: bool
+
+    @abstractmethod
+    def _split(self, residuals: Array, scale: Array) -> Split: ...
 
     @abstractmethod
     def _noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array: ...
@@ -185,6 +193,16 @@ class LocationScaleLoss(LocationLoss):
 
     def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
         """The density says all there is to know about the noise."""
+
+    def splitter(self, params: Draws) -> Splitter:
+        location = self._per_window(params["location"]).T
+        scale = self._scale(params).T
+
+        def split(rows: Array) -> Iterator[Split]:
+            for d, values in enumerate(rows[:, 0].T):
+                yield self._split(values[:, None, None] - location[d], scale[d])
+
+        return split
 
     def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
         location = along(self._per_window(params["location"]), windows)
@@ -227,3 +245,6 @@ class StudentT(LocationScaleLoss):
 
     def _noise(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.standard_t(self.df, shape)
+
+    def _split(self, residuals: Array, scale: Array) -> Split:
+        return Split.of(stats.t, residuals, df=self.df, scale=scale)
