@@ -6,6 +6,7 @@ from skmarkov._checks import check_numbers
 from skmarkov._draws import n_draws
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Splitter
 from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk
 from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, System, tempered
 from skmarkov.models.linear_priors import ConjugateSpace, conjugate_prior, linear_space
@@ -17,6 +18,7 @@ from skmarkov.parameters.bounded import companion
 MAX_REGRESSORS = 2000
 MAX_STATIONARY_REGRESSORS = 128
 _PATHS = 2048
+_RESIDUAL_DRAWS = 128
 _RESOLVED = 1000  # residuals this many times above rounding are known well enough to bound the likelihood
 
 
@@ -126,6 +128,18 @@ class Autoregression(ChainModel):
             return None
         return ConjugateAutoregression(self.space_.law, self.scaling_, self.statistics_, alpha)
 
+    def estimate(self, statistics: Moments) -> Draws | None:
+        if self.supremum(statistics) == np.inf:
+            raise ValueError(
+                "The likelihood has no maximum: the lags predict a column of X, or a combination of columns, exactly. "
+                "Lower the order, or drop a column that the others determine."
+            )
+        if statistics.n_starts or self.settings_.fixed:
+            return None
+        inputs, outputs = np.hsplit(statistics.root, [-self._side])
+        weights = np.linalg.lstsq(inputs, outputs)[0]
+        return self.scaling_.draws(weights[None], self._least_scatter(statistics)[None] / statistics.n_steps)
+
     def doubts(self) -> list[str]:
         moments, k = self.statistics_, len(self.statistics_.steps) - self._side
         if not self._is_confined or moments.n_steps < 10 * k:
@@ -214,6 +228,10 @@ class Autoregression(ChainModel):
 
     def _predictive(self, belief: Belief) -> Predictive:
         return super()._predictive(belief) if belief.law is None else Predictive(belief.law.log_predictive, 1)
+
+    def splitter(self, belief: Belief) -> Splitter:
+        law = belief.law or self.scaling_.system(belief.spread(_RESIDUAL_DRAWS))
+        return lambda windows: law.splits(self.scaling_.standardise(windows))
 
     def _short_scores(self, belief: Belief, windows: Array) -> Array:
         system = self._short_system(belief, windows.shape[1] - 1)

@@ -10,6 +10,7 @@ from scipy.special import logit, xlog1py, xlogy
 from skmarkov._draws import log_mean_exp
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Split, Splitter
 from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk, best_categorical, check_one_column
 from skmarkov.models.categorical import CategoricalChain
 from skmarkov.models.graph import Graph, check_entries
@@ -305,6 +306,15 @@ class BirthDeath(ChainModel):
 
     def _predictive(self, belief: Belief) -> Predictive:
         return self._averaged({"birth": np.atleast_1d(belief["birth"].mean())})  # the likelihood is linear in birth
+
+    def splitter(self, belief: Belief) -> Splitter:
+        def split(windows: Array) -> list[Split]:
+            up = self._chance_up(belief["birth"].mean(), windows[:, 0])
+            chances = np.hstack([1 - up, up])
+            excess = windows[:, 0] + [-1, 1] - windows[:, 1]  # of each possible state over the one seen
+            return [Split.of_masses(*(chances.sum(1, where=side) for side in (excess < 0, excess > 0, excess == 0)))]
+
+        return split
 
     def _next_laws(self, belief: Belief, states: Array) -> Array:
         labels, rows = self.states_, np.arange(len(states))

@@ -1,6 +1,6 @@
 """The user's own chain, from its log transition density."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +8,16 @@ import numpy as np
 from scipy.optimize import differential_evolution, minimize
 
 from skmarkov._checks import check_numbers
-from skmarkov._draws import log_mean_exp, n_draws
+from skmarkov._draws import log_mean_exp, n_draws, take
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Split, Splitter
 from skmarkov.models.base import Belief, ChainModel, Futures
 from skmarkov.models.runs import Runs, blocks
 from skmarkov.parameters import Entrywise, Parameter, ParameterSpace
 
 _PATHS = 2048
+_RIVALS = 1023  # simulated values among which a residual ranks the one seen
 _STAND_INS = 512  # training contexts that stand in for the part of a context that is not known
 
 
@@ -174,7 +176,7 @@ class Kernel(ChainModel):
     def _step(self, draws: Draws, contexts: Array, rng: np.random.Generator) -> Array:
         """Draw the value (m, D) after each context (m, order, D), each under its own draw."""
         if self.sample is None:
-            raise ValueError("To predict, forecast or simulate, give the Kernel sample(x, rng, **parameters).")
+            raise ValueError("To predict, simulate or find residuals, give the Kernel sample(x, rng, **parameters).")
         values = np.asarray(self.sample(self._past(contexts), rng, **draws), dtype=float)
         if values.shape != self._values(contexts[:, 0]).shape:
             raise ValueError(
@@ -200,6 +202,21 @@ class Kernel(ChainModel):
                 tiled = {name: np.concatenate([values] * len(block)) for name, values in draws.items()}
                 means[block] = self._step(tiled, contexts, rng).reshape(len(block), _PATHS, -1).mean(1)
         return self._values(means)
+
+    def splitter(self, belief: Belief) -> Splitter:
+        """Rank each value among simulated ones, one column at a time: a Kernel has no distribution function."""
+        draws = belief.spread(_RIVALS)
+        rng = np.random.default_rng(0)
+
+        def split(windows: Array) -> Iterator[Split]:
+            tiled = take(draws, np.tile(np.arange(_RIVALS), len(windows)))
+            rivals = self._step(tiled, windows[:, :-1].repeat(_RIVALS, axis=0), rng)
+            values = np.hstack([windows[:, -1:], rivals.reshape(len(windows), _RIVALS, -1)])
+            for column in values.T:
+                excess = column - column[0]
+                yield Split.of_masses((excess < 0).mean(0), (excess > 0).mean(0), (excess == 0).mean(0))
+
+        return split
 
     def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
         check_numbers(_PATHS * horizon * self.n_columns_, "Lower `horizon`.")

@@ -1,12 +1,14 @@
 """A Gaussian autoregression in standardised units, and the way to and from the user's parameters."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import linalg, stats
 
 from skmarkov._compiled import compiled
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Split
 from skmarkov.models.conjugate import ConjugateLaw, NormalInverseWishart
 from skmarkov.models.moments import Moments, with_ones
 from skmarkov.models.stationarity import stationary_law
@@ -49,6 +51,12 @@ class System(NamedTuple):
         (maps, log_slope), side = self.whitened(), self.weights.shape[2]
         residuals = np.tensordot(with_ones(windows), maps, (1, 1))
         return log_slope - side / 2 * LOG_TWO_PI - np.einsum("nmd,nmd->nm", residuals, residuals) / 2
+
+    def splits(self, windows: Array) -> Iterator[Split]:
+        """Yield the split (n, m) of each column of the windows' last values, given the columns before."""
+        rows = with_ones(windows)
+        for maps, scale in zip(self.whitened()[0].T, np.einsum("mii->im", self.noise_root), strict=True):
+            yield Split.of(stats.norm, rows @ maps * scale, scale=scale)
 
     def stationary(self) -> tuple[Array, Array]:
         """Return the mean (m, order * D) of a stationary context, and the lower triangular map that whitens it."""
@@ -161,6 +169,17 @@ class ConjugateAutoregression(ConjugateLaw):
     def log_predictive(self, windows: Array) -> Array:
         """Return the log posterior predictive (n,) of the last row of each window."""
         return self.law.log_predictive(with_ones(self.scaling.standardise(windows))) + self.scaling.log_slope
+
+    def splits(self, windows: Array) -> Iterator[Split]:
+        """Yield the split (n,) of each column of that Student-t law, given the columns before."""
+        k, side = self.law.mean.shape
+        inputs, outputs = np.hsplit(with_ones(windows), [k])
+        residuals = np.linalg.solve(np.linalg.cholesky(self.law.scatter), (outputs - inputs @ self.law.mean).T)
+        squares = 1 + (linalg.solve_triangular(self.law.root, inputs.T, "T") ** 2).sum(0)
+        for column, residual in enumerate(residuals):
+            dof = self.law.dof - side + 1 + column
+            yield Split.of(stats.t, residual, df=dof, scale=np.sqrt(squares / dof))
+            squares = squares + residual**2
 
     def marginal(self, name: str) -> Any:
         (centre, spread, order), side = self.scaling, len(self.scaling.centre)
