@@ -9,6 +9,7 @@ from sklearn.base import clone
 from skmarkov._checks import check_count
 from skmarkov._draws import n_draws
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Splitter
 from skmarkov.losses.base import Evaluator, Loss, Setting
 from skmarkov.losses.location import LocationLoss, Squared
 from skmarkov.parameters import Entrywise, Parameter
@@ -121,6 +122,10 @@ class Observed(Loss):
     def n_window(self) -> int:
         return check_count(self.window, "window")
 
+    @property
+    def likelihood_kind(self) -> str | None:  # type: ignore[override]
+        return (self.loss or Squared()).likelihood_kind
+
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         if not isinstance(self.loss, LocationLoss | None):
             raise TypeError(f"`loss` must be a loss with a location, such as Gaussian(tied=True); got {self.loss!r}.")
@@ -146,6 +151,9 @@ class Observed(Loss):
 
     def evaluator(self, params: Draws) -> Evaluator:
         return self.loss_.evaluator(self._located(params))
+
+    def splitter(self, params: Draws) -> Splitter:
+        return self.loss_.splitter(self._located(params))
 
     def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
         self.loss_.calibrate(self._located(params), rows, windows)
