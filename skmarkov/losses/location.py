@@ -14,12 +14,13 @@ from skmarkov.losses.base import Evaluator, Loss, Setting, along, draws_last, po
 from skmarkov.parameters import Magnitude, Parameter, Real, Units
 
 _RESIDUALS_KEPT = 1000
+_OUTLYING = 8  # widths of the data, past which a value pulls no harder on the first estimate of a robust loss
 
 
 def location_parameter(units: Units, n_symbols: int) -> Real:
     """Return a location for each symbol and column, with a prior twice as wide as the data."""
     shape, price = (n_symbols, len(units.centre)), units.spread_price + units.centre_price
-    return Real(shape, units.centre, 2 * units.spread, ("symbol", "column"), price)
+    return Real(shape, units.centre, 2 * units.spread * units.reach, ("symbol", "column"), price)
 
 
 def scale_parameter(units: Units, n_symbols: int, is_shared: bool) -> Magnitude:
@@ -82,7 +83,8 @@ class LocationLoss(Loss):
         centre, values = self.units_.centre, rows[:, 0] - self.units_.centre
         if self.is_quadratic or current is None:
             if not self.is_quadratic:
-                values = np.clip(values, -5 * self.units_.spread, 5 * self.units_.spread)
+                bound = _OUTLYING * self.units_.spread * self.units_.reach
+                values = np.clip(values, -bound, bound)
             count, total = weighted_sums(weights, values)
             mass, squares = weighted_sums(weights, values**2)
         else:
