@@ -7,17 +7,16 @@ from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
-from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skmarkov._base import SequenceEstimator
+from skmarkov._callbacks import with_callbacks
 from skmarkov._checks import check_count, check_number, check_numbers, check_option
 from skmarkov._loss_bounds import observed_loss_bound
-from skmarkov._sequences import Table
-from skmarkov._sequences.cells import is_collection
+from skmarkov._sequences import Table, holds_several
 from skmarkov._typing import Array, Seed
 from skmarkov.bounds import Certificate
 from skmarkov.bounds.renyi import renyi_certificate
@@ -166,7 +165,7 @@ class TemperedVBMarkov(SequenceEstimator):
         -------
         self
         """
-        with self._fitting() as report:
+        with self._fitting(X, y) as report:
             self._learn(X, y, report)
         return self
 
@@ -187,7 +186,7 @@ class TemperedVBMarkov(SequenceEstimator):
         -------
         self
         """
-        with self._fitting(keep=True) as report:
+        with self._fitting(X, y, keep=True) as report:
             self._learn(X, y, report)
         return self
 
@@ -247,7 +246,7 @@ class TemperedVBMarkov(SequenceEstimator):
         if self.sequence_column is not None:
             ids = nw.from_native(X, eager_only=True).get_column(self.sequence_column).unique(maintain_order=True)
             return np.fromiter(ids.to_list(), object)
-        return None if _holds_several(X) else np.zeros(1, object)
+        return None if holds_several(X) else np.zeros(1, object)
 
     def _infer(self) -> None:
         fit = FAMILIES[self.family](Target(self.model_, self.alpha_), self._rng())
@@ -317,6 +316,7 @@ class TemperedVBMarkov(SequenceEstimator):
         ndarray of shape (n_steps, n_states), or a list of them
         """
         table = self._read(X)
+        table.check_columns(self.states_)
         check_numbers(table.n_rows * len(self.states_), "Pass fewer rows at a time, or use `predict`.")
         return table.restore(self._fitted_model().predict_proba(self.posterior_, self._runs(table)))
 
@@ -338,7 +338,7 @@ class TemperedVBMarkov(SequenceEstimator):
         runs, horizon = self._runs(self._read(X)), check_count(horizon, "horizon", MAX_HORIZON)
         rng = self._rng(random_state)
         forecasts = [self._forecast(runs, sequence, horizon, rng) for sequence in range(len(runs.offsets) - 1)]
-        return forecasts if self.sequence_column is not None or _holds_several(X) else forecasts[0]
+        return forecasts if self.sequence_column is not None or holds_several(X) else forecasts[0]
 
     def _forecast(self, runs: Runs, sequence: int, horizon: int, rng: np.random.Generator) -> Forecast | LabelForecast:
         history, gap = runs.history(sequence, self.model_.settings_.order)
@@ -380,7 +380,3 @@ def _as_model(model: Any, name: str, *others: str) -> ChainModel:
     if not isinstance(model, str) or model not in MODELS:
         raise ValueError(f"{name} must be one of {[*others, *MODELS]} or an object of skmarkov.models; got {model!r}.")
     return MODELS[model]()
-
-
-def _holds_several(X: Any) -> bool:
-    return is_collection(X) or getattr(X, "ndim", None) == 3

@@ -50,6 +50,10 @@ class TemperedPosterior(Posterior):
     def log_ratios(self, size: int) -> Array:
         """Return log(posterior / prior) at each draw of ``spread(size)``."""
 
+    @abstractmethod
+    def sample_with_ratios(self, size: int, rng: np.random.Generator) -> tuple[Draws, Array]:
+        """Return random draws, and log(posterior / prior) at each."""
+
     def spread(self, size: int) -> Draws:
         """Return `size` equally weighted draws, the same at every call."""
         return self.sample(size, random_state=0)
@@ -107,6 +111,10 @@ class VariationalPosterior(TemperedPosterior):
     def log_ratios(self, size: int) -> Array:
         return self._log_ratios(self._points[:size])
 
+    def sample_with_ratios(self, size: int, rng: np.random.Generator) -> tuple[Draws, Array]:
+        points = self.product.transport(rng.standard_normal((size, self.product.n_normals)))
+        return self.prior.constrain(points), self._log_ratios(points)
+
     def _rule(self) -> tuple[Array, Array]:
         """Return points that the optimiser did not see, and their weights."""
         normals, weights = normal_rule(512 if self.is_smooth else 1024, self.product.n_normals, 0, self.is_smooth)
@@ -149,6 +157,10 @@ class ExactPosterior(TemperedPosterior):
 
     def log_ratios(self, size: int) -> Array:
         return self.alpha * self.likelihood(self.spread(size)) - self.log_evidence
+
+    def sample_with_ratios(self, size: int, rng: np.random.Generator) -> tuple[Draws, Array]:
+        draws = self.sample(size, rng)
+        return draws, self.alpha * self.likelihood(draws) - self.log_evidence
 
 
 class ConjugatePosterior(ExactPosterior):

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, clone
 from skmarkov._draws import log_mean_exp, n_draws
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
+from skmarkov.forecast import Splitter
 from skmarkov.models.runs import NO_ROWS, Cuts, Runs, blocks, missing_rows
 from skmarkov.parameters import ParameterSpace
 
@@ -160,6 +161,10 @@ class ChainModel(BaseEstimator, ABC):
         """Return the tempered posterior in closed form, or None."""
         return None
 
+    def estimate(self, statistics: Any) -> Draws | None:
+        """Return the maximum-likelihood parameters as one draw, or None if they have no closed form."""
+        return None
+
     def is_beta_exact(self) -> bool:
         """Tell whether the tempered posterior is known to be a product of natural factors."""
         return False
@@ -198,6 +203,10 @@ class ChainModel(BaseEstimator, ABC):
         """Describe the model for the confidence-set bound, if it has one unknown number."""
         return None
 
+    def forecast_risk(self) -> Callable[..., float] | None:
+        """Return the model's own bound on the one-step risk, if its settings allow one; see `bounds.renyi`."""
+        return None
+
     def widened(self) -> "ChainModel":
         """Return the model that holds this one at higher orders."""
         return self
@@ -226,6 +235,10 @@ class ChainModel(BaseEstimator, ABC):
     @abstractmethod
     def _short_scores(self, belief: Belief, windows: Array) -> Array:
         """Return the log predictive (n,) of the last value of windows that are shorter than order + 1."""
+
+    def splitter(self, belief: Belief) -> Splitter:
+        """Return the function from whole windows to each column's split (n, ...) of equally likely forecasts."""
+        raise TypeError(f"{type(self).__name__} has no residuals until it defines `splitter`.")
 
     @abstractmethod
     def predict(self, belief: Belief, runs: Runs) -> Array:

@@ -8,6 +8,7 @@ from scipy.special import digamma
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.chains import time_share
+from skmarkov.forecast import Split, Splitter
 from skmarkov.models.base import Belief, ChainModel, Futures, best_categorical, check_one_column
 from skmarkov.models.conjugate import DirichletRows
 from skmarkov.models.contexts import Contexts, read_words
@@ -172,6 +173,16 @@ class CategoricalChain(ChainModel):
     def conjugate(self, alpha: float) -> DirichletRows | None:
         return None if len(self.statistics_.starts.keys) else self._dirichlet(alpha)
 
+    def estimate(self, statistics: Counts) -> Draws | None:
+        if len(statistics.starts.keys):
+            return None
+        fixed = self.space_["transition"].fixed
+        is_free = np.isnan(fixed)
+        counts = is_free * np.bincount(*self.rows_.locate(statistics), fixed.size).reshape(fixed.shape)
+        counts = np.where(counts.any(1, keepdims=True), counts, is_free)  # any law is as likely in a row never left
+        shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+        return {"transition": np.where(is_free, shares * (1 - np.nansum(fixed, axis=1, keepdims=True)), fixed)[None]}
+
     def guesses(self, alpha: float, size: int, rng: np.random.Generator) -> Array:
         draws = self._dirichlet(alpha).sample(size, rng)
         known = np.nan_to_num(self.space_["transition"].fixed)
@@ -239,6 +250,15 @@ class CategoricalChain(ChainModel):
             if len(rows):  # the likelihood of a step is linear in the parameters, so their mean predicts exactly
                 scores[rows] = self._short_scores(belief, runs.windows(rows, depth + 1))
         return scores
+
+    def splitter(self, belief: Belief) -> Splitter:
+        mean = self.transition_matrix(belief)
+
+        def split(windows: Array) -> list[Split]:
+            laws, index = self._laws(belief, mean, windows[:, :-1])
+            return [Split.of_labels(laws.T, self._log_escape()).take((windows[:, -1], index))]
+
+        return split
 
     def transition_matrix(self, belief: Belief) -> Array:
         """Return the posterior mean of the rows of `contexts_`."""
