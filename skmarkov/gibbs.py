@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.callback import with_callbacks
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from skmarkov._base import SequenceEstimator
+from skmarkov._base import SequenceTransformer
+from skmarkov._callbacks import with_callbacks
 from skmarkov._checks import check_count, check_number, check_option
 from skmarkov._draws import take
 from skmarkov._hidden import capacity, methods, settings
@@ -29,7 +29,7 @@ from skmarkov.posterior import WeightedDraws
 from skmarkov.thermo import PotentialFamily
 
 
-class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
+class GibbsPosteriorSFT(SequenceTransformer):
     r"""Bayesian inference for hidden dynamics on a shift of finite type, judged by a loss.
 
     The posterior is proportional to the prior times
@@ -43,7 +43,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         ``"gaussian"``, ``"student_t"``, ``"poisson"``, ``"categorical"``, ``"autoregressive"``, ``"squared"``,
         ``"absolute"``, ``"huber"``, ``"zero_one"``, ``"direct"``, an object of :mod:`skmarkov.losses`, or a
         function as in :class:`~skmarkov.losses.Custom`, whose parameters are the keys of `prior` and `fixed`.
-        ``"auto"`` is categorical for each column of labels, and Gaussian for the numbers.
+        ``"auto"`` is categorical for each column of labels or of just two values, and Gaussian for the other numbers.
     n_components : int, optional
         The number of hidden symbols. By default 2, or the labels observed where those are the symbols.
     beta : float, default=1
@@ -59,8 +59,9 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         By parameter name, a frozen ``scipy.stats`` distribution, or Dirichlet concentrations for probabilities.
     fixed : dict, optional
         Known values by parameter name; NaN leaves an entry free.
-    initial : {"stationary", "learn"}, default="stationary"
-        The law of the first context. ``"learn"`` adds the parameter ``initial``, and admits shifts that do not mix.
+    initial : {"auto", "stationary", "learn"}, default="auto"
+        The law of the first context. ``"learn"`` adds the parameter ``initial``. ``"auto"`` learns it where free
+        transitions are fitted to several sequences, and where the chain does not mix.
     method : {"auto", "sample", "vb"}, default="auto"
         Weighted draws from the posterior itself, or from a normal approximation. ``"auto"`` samples up to 60 free
         parameters. A finite prior is enumerated, whatever the method.
@@ -89,6 +90,10 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         The :meth:`loss_bound` of the training data.
     risk_bound_ : float
         Its value, in nats a step.
+    contexts_ : ndarray of shape (n_contexts, order)
+        The symbols, oldest first, that select each row of ``transition`` and of `transition_matrix_`.
+    transition_matrix_ : ndarray of shape (n_contexts, n_contexts)
+        The posterior mean of the chain from context to context, at any order and for a `potential` too.
     shift_ : Shift
     loss_ : Loss
     method_ : {"sample", "vb", "exact"}
@@ -122,7 +127,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         potential: PotentialFamily | None = None,
         prior: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
-        initial: str = "stationary",
+        initial: str = "auto",
         method: str = "auto",
         min_ess: int = 1000,
         confidence: float = 0.95,
@@ -163,7 +168,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         -------
         self
         """
-        with self._fitting() as report:
+        with self._fitting(X, y) as report:
             self._check_settings()
             table = self._read(X, reset=True)
             table.check_for_fit(y, declared=getattr(self.loss, "labels", None) is not None)
@@ -171,6 +176,8 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
             is_label = np.array([labels is not None for labels in self._labels_])
             job = methods.Job(model, settings.cut_at_seams(model, data), is_label, self.min_ess, self._rng(), report)
             fit = methods.METHODS[self.method_](job)
+            if (family := self._structure_["potential"]) is not None and not fit.trouble:
+                fit = fit._replace(trouble=family.cut_warning(fit.draws, fit.weights, data.count_used()))
             self._store(job, fit)
             self.certificate_ = hidden_loss_bound(self, data._replace(known=None), held_out=False)
             self.risk_bound_ = float(self.certificate_)
@@ -184,7 +191,7 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         check_number(self.beta, "beta", 0)
         check_count(self.order, "order")
         check_count(self.min_ess, "min_ess", capacity.MAX_ESS)
-        check_option(self.initial, "initial", ["stationary", "learn"])
+        check_option(self.initial, "initial", ["auto", "stationary", "learn"])
         check_option(self.method, "method", ["auto", "sample", "vb"])
         if self.n_components is not None:
             check_count(self.n_components, "n_components", capacity.MAX_SYMBOLS)
@@ -196,22 +203,24 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
 
     def _set_up(self, table: Table, known: Table | None) -> tuple[HiddenModel, Observations]:
         """Turn the settings into objects, and the table into observations."""
-        self.loss_ = settings.choose_loss(self.loss, table)
+        self.loss_ = settings.choose_loss(self.loss, table, settings.given_names(self.prior, self.fixed))
+        settings.widen_labels(self.loss_, table, self.prior, self.fixed)
         self._labels_ = self.loss_.encoding(table, list(range(table.n_columns)))
         if self.loss_.observes_symbols:
             symbols = settings.observed_symbols(table, self.n_components)
+        elif known is None:
+            symbols = settings.symbols_in(self.prior, self.fixed, table.names, self.n_components)
         else:
             symbols = settings.named_symbols(known, self.n_components)
-        self.shift_ = settings.make_shift(symbols, self.forbidden, self.initial == "learn")
+        dynamics = self._set_up_dynamics(symbols, len(table.offsets) - 1)
         if self.loss_.observes_symbols:
             self._labels_ = [self.shift_.symbols]
-        self._structure_ = {"beta": self.beta, "order": self.order, "potential": settings.copied(self.potential)}
         self._found_symbols_ = known is not None and self.n_components is None
-        dynamics = self._dynamics_ = self._make_dynamics()
         settings.declare(self.loss_, self.loss, dynamics, self.prior, self.fixed)
         values, names = self._values(table), table.names or [f"x{i}" for i in range(table.n_columns)]
         own = self.loss_.prepare(Setting(values, self._labels_, names, self.shift_.symbols, dynamics.windows))
-        space = ParameterSpace(settings.joined(dynamics.parameters(), own), self.prior, self.fixed)
+        coords = dynamics.coords() | self.loss_.coords_
+        space = ParameterSpace(settings.joined(dynamics.parameters(), own), self.prior, self.fixed, coords)
         codes = None if known is None else settings.known_codes(known, self.shift_)
         model = HiddenModel(dynamics, self.loss_, self.beta, space, self.n_jobs)
         self.method_ = settings.choose_method(space, self.method)
@@ -220,6 +229,18 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         data = Observations.of(values, table.offsets, self.loss_, codes)
         data.count_used()
         return model, data
+
+    def _set_up_dynamics(self, symbols: Any, n_sequences: int) -> Dynamics:
+        """Build the shift and its measures, with a start of their own if they need one."""
+        self.shift_ = settings.make_shift(symbols, self.forbidden, self.initial)
+        potential = None if self.potential is None else self.potential.for_prior(self.shift_, self.prior, self.fixed)
+        self._structure_: dict[str, Any] = {"beta": self.beta, "order": self.order, "potential": potential}
+        self._dynamics_ = self._make_dynamics()
+        is_open = self.initial == "auto" and not self.shift_.one_sided
+        if is_open and settings.needs_own_start(self._dynamics_, n_sequences, self.prior, self.fixed):
+            self.shift_ = settings.make_shift(symbols, self.shift_.forbidden, "learn")
+            self._dynamics_ = self._make_dynamics()
+        return self._dynamics_
 
     def _store(self, job: methods.Job, fit: methods.Fit) -> None:
         model, data = job.model, job.data
@@ -274,6 +295,18 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
     def _score_steps(self, table: Table) -> Array:
         return self._predictor().scores(self._observe(table))
 
+    @property
+    def contexts_(self) -> Array:
+        return self._model().dynamics.shift.symbols[self._dynamics_.graph.words]
+
+    @property
+    def transition_matrix_(self) -> Array:
+        dynamics = self._model().dynamics
+        try:
+            return dynamics.graph.matrix(self.posterior_.apply(dynamics.edge_probability).mean())
+        except ValueError as error:  # too large; tools that list attributes must be able to pass over it
+            raise AttributeError(str(error)) from error
+
     def predict(self, X: Any) -> Any:
         """Return the most probable path of symbols, at the posterior mean of the parameters.
 
@@ -305,19 +338,8 @@ class GibbsPosteriorSFT(TransformerMixin, SequenceEstimator):
         table = self._read(X)
         return table.restore(self._predictor().smoothed(self._observe(table)))
 
-    def transform(self, X: Any) -> Any:
-        """Return the probability of each symbol at each row given the rows so far, averaged over the posterior.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_steps, n_columns), or a list of them
-
-        Returns
-        -------
-        ndarray of shape (n_steps, n_components), or a list of them
-        """
-        table = self._read(X)
-        return table.restore(self._predictor().filtered(self._observe(table))[0])
+    def _transform(self, table: Table) -> Array:
+        return self._predictor().filtered(self._observe(table))[0]
 
     def filter(self, X: Any, state: Bunch | None = None) -> tuple[Array, Bunch]:
         """Do :meth:`transform` on the next rows of one sequence, without reading its earlier rows again.

@@ -8,7 +8,8 @@ import numpy as np
 from skmarkov._hidden.capacity import check_words
 from skmarkov._recursions import Trellis
 from skmarkov._typing import Array, Draws
-from skmarkov.parameters import Entrywise, Parameter, RootSimplex, Simplex
+from skmarkov.parameters import Entrywise, Parameter
+from skmarkov.parameters.dirichlet import default_simplex
 from skmarkov.thermo import PotentialFamily, Shift, markov_chains, stationary_laws
 
 
@@ -41,7 +42,7 @@ class Dynamics(ABC):
         if not self.learns_start:
             return {}
         can_start = np.bincount(self._last_context, minlength=len(self.graph.words)) > 0
-        return {"initial": RootSimplex(can_start, dims=("context",))}
+        return {"initial": default_simplex(can_start, ("context",))}
 
     def coords(self) -> dict[str, Any]:
         """Return the labels of the parameters' axes."""
@@ -71,13 +72,17 @@ class Dynamics(ABC):
             ].prod(2)
         return probability.T[self.edge], start.T
 
-    def estimate(self, flow: Array, first: Array, parameters: Any) -> Draws:
-        """Return parameters that fit the expected use of the trellis's edges (E, m) and first states (S, m)."""
+    def counts(self, flow: Array, first: Array) -> Draws:
+        """Turn the use of the trellis's edges (E, m) and first states (S, m) into counts shaped like the parameters."""
         if not self.learns_start:
             return {}
         counts = np.zeros((len(self.graph.words), first.shape[1]))
         np.add.at(counts, self._last_context, first)
-        return {"initial": _dirichlet_mean(counts.T, parameters["initial"])}
+        return {"initial": counts.T}
+
+    def estimate(self, flow: Array, first: Array, parameters: Any) -> Draws:
+        """Return parameters that fit the expected use of the trellis's edges (E, m) and first states (S, m)."""
+        return {name: parameters[name].mean_given(counts) for name, counts in self.counts(flow, first).items()}
 
     def relabel(self, draws: Draws, order: Array) -> Draws:
         """Return the parameters of the same measures once new symbol k is old symbol ``order[k]``."""
@@ -90,16 +95,16 @@ class MarkovMeasures(Dynamics):
     def parameters(self) -> dict[str, Parameter]:
         allowed = np.zeros((len(self.graph.words), self.shift.n_symbols), bool)
         allowed[self.graph.source, self.graph.symbol] = True
-        return {"transition": RootSimplex(allowed, dims=("context", "next symbol")), **super().parameters()}
+        stays = self.graph.words[:, -1:] == np.arange(self.shift.n_symbols)
+        return {"transition": default_simplex(allowed, ("context", "next symbol"), stays), **super().parameters()}
 
     def _chains(self, draws: Draws) -> tuple[Array, None]:
         return draws["transition"][:, self.graph.source, self.graph.symbol], None
 
-    def estimate(self, flow: Array, first: Array, parameters: Any) -> Draws:
-        counts = np.zeros((*parameters["transition"].shape, flow.shape[1]))
+    def counts(self, flow: Array, first: Array) -> Draws:
+        counts = np.zeros((len(self.graph.words), self.shift.n_symbols, flow.shape[1]))
         np.add.at(counts, (self.graph.source[self.edge], self.graph.symbol[self.edge]), flow)
-        transition = _dirichlet_mean(np.moveaxis(counts, -1, 0), parameters["transition"])
-        return {"transition": transition, **super().estimate(flow, first, parameters)}
+        return {"transition": counts.transpose(2, 0, 1), **super().counts(flow, first)}
 
     def relabel(self, draws: Draws, order: Array) -> Draws:
         rows = self.shift.index(order[self.graph.words])
@@ -118,13 +123,8 @@ class GibbsMeasures(Dynamics):
         return own | super().parameters()
 
     def _chains(self, draws: Draws) -> tuple[Array, Array]:
-        chains = markov_chains(self.graph, self.family(draws, self.edge_words[:, : self.family.depth]))
+        chains = markov_chains(self.graph, self.family(draws, self.edge_words[:, : self.family.depth]), refine=False)
         return chains.probability, chains.stationary
 
     def relabel(self, draws: Draws, order: Array) -> Draws:
         return self.family.relabel(draws, order) | super().relabel(draws, order)
-
-
-def _dirichlet_mean(counts: Array, parameter: Simplex) -> Array:
-    totals = counts + parameter.concentration
-    return totals / totals.sum(-1, keepdims=True)

@@ -1,10 +1,11 @@
 """From the user's settings and labels to the objects of a hidden model, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from skmarkov._checks import check_seams
 from skmarkov._hidden.capacity import MAX_SYMBOLS
@@ -12,22 +13,34 @@ from skmarkov._hidden.dynamics import Dynamics
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._sequences import Table
+from skmarkov._sequences.labelled import is_labelled, labels_of
 from skmarkov._typing import Array, Draws
-from skmarkov.losses import ByColumns, Custom, Loss
+from skmarkov.losses import ByColumns, Categorical, Custom, Loss
 from skmarkov.losses.registry import as_loss
 from skmarkov.parameters import Covariance, Finite, Parameter, ParameterSpace, Real, Simplex
 from skmarkov.thermo import Shift
 
 _SAMPLED_BY_DEFAULT = 60
+_LEAST_ROWS_OF_A_FLAG = 4  # any two measurements have two values
 
 
-def choose_loss(loss: Any, table: Table) -> Loss:
-    """Return a fresh loss object for the user's `loss`."""
+def given_names(prior: Any, fixed: Any) -> set[str]:
+    """Return the parameters that the user's `prior` and `fixed` speak of."""
+    return {name for given in (prior, fixed) if isinstance(given, Mapping) for name in given}
+
+
+def choose_loss(loss: Any, table: Table, given: set[str]) -> Loss:
+    """Return a fresh loss object for the user's `loss`, who has `given` priors or values to some parameters."""
     if not isinstance(loss, str | Loss) and callable(loss):
         return Custom(loss)
     if loss not in ("auto", "categorical"):
         return as_loss(loss)
-    labelled = [i for i, kind in enumerate(table.kinds) if kind == "label" or loss == "categorical"]
+    asks_for_numbers = bool(given & {"location", "scale"})
+    labelled = [
+        i
+        for i, kind in enumerate(table.kinds)
+        if kind == "label" or loss == "categorical" or (not asks_for_numbers and _repeats_two_values(table, i))
+    ]
     if not labelled or table.n_columns == 1:
         return as_loss("categorical" if labelled else "gaussian")
     groups: list[tuple] = [(table.names[i] if table.names else f"x{i}", "categorical", [i]) for i in labelled]
@@ -36,17 +49,32 @@ def choose_loss(loss: Any, table: Table) -> Loss:
     return ByColumns(groups)
 
 
+def _repeats_two_values(table: Table, column: int) -> bool:
+    return table.n_rows >= _LEAST_ROWS_OF_A_FLAG and table.is_two_valued(column)
+
+
+def widen_labels(loss: Loss, table: Table, prior: Any, fixed: Any) -> None:
+    """Where the user's emissions have more columns than the data show codes, take the codes for column numbers."""
+    if not isinstance(loss, Categorical) or loss.labels is not None or table.n_columns > 1:
+        return
+    values = [given["emission"] for given in (fixed, prior) if isinstance(given, Mapping) and "emission" in given]
+    widths = [np.shape(value)[-1] for value in values if not is_labelled(value) and np.ndim(value)]
+    if not widths or widths[0] <= len(labels := table.labels(0)):
+        return
+    if table.kinds[0] != "integer" or labels[0] < 0 or labels[-1] >= widths[0]:
+        raise ValueError(
+            f"The emissions given have {widths[0]} columns, but X shows {len(labels)} labels: {labels[:10].tolist()}. "
+            "Say which label each column stands for, with loss=losses.Categorical(labels=[...])."
+        )
+    loss.labels = np.arange(widths[0])
+
+
 def declare(loss: Loss, given: Any, dynamics: Dynamics, prior: Any, fixed: Any) -> None:
     """If the user gave a bare function, make its parameters the keys of `prior` and `fixed` that are left over."""
     if isinstance(loss, Custom) and not isinstance(given, Loss):
         taken, fixed = dynamics.parameters(), fixed or {}
         priors = {name: Real(np.shape(value)) for name, value in fixed.items()} | dict(prior or {})
         loss.priors = {name: value for name, value in priors.items() if name not in taken}
-
-
-def copied(estimator: Any) -> Any:
-    """Return a copy that later changes to the user's object do not reach."""
-    return None if estimator is None else clone(estimator)
 
 
 def observed_symbols(table: Table, n_components: int | None) -> Any:
@@ -83,15 +111,48 @@ def named_symbols(known: Table | None, n_components: int | None) -> Any:
     return labels + spare[: size - len(labels)]
 
 
-def make_shift(symbols: Any, forbidden: Any, learns_start: bool) -> Shift:
-    """Return the shift, which must mix unless the start is learned."""
-    shift = Shift(symbols, () if forbidden is None else forbidden, one_sided=learns_start)
-    if not learns_start and not (shift.is_mixing and len(shift.words(1)) == shift.n_symbols):
+def symbols_in(prior: Any, fixed: Any, columns: list[str] | None, n_components: int | None) -> Any:
+    """Return the symbols that a labelled `fixed` or `prior` value names, or else their number."""
+    for name, value in (item for given in (fixed, prior) if isinstance(given, Mapping) for item in given.items()):
+        if not is_labelled(value) or name == "initial":
+            continue
+        labels = labels_of(value)[-1 if name == "transition" else 0]
+        if labels and not set(labels) <= set(columns or ()):
+            if n_components not in (None, len(labels)):
+                raise ValueError(f"n_components is {n_components}, but {name!r} names the symbols {labels[:10]}.")
+            return labels
+    return n_components or 2
+
+
+def make_shift(symbols: Any, forbidden: Any, initial: str) -> Shift:
+    """Return the shift, which is one-sided if the start is to be learned: on request, or as it does not mix."""
+    forbidden = () if forbidden is None else list(forbidden) if isinstance(forbidden, Iterator) else forbidden
+    if initial != "learn":
+        shift = Shift(symbols, forbidden)
+        if shift.is_mixing and len(shift.words(1)) == shift.n_symbols:
+            return shift
+    if initial == "stationary":
         raise ValueError(
             "With these `forbidden` words the shift does not mix (it is periodic, or some symbol cannot be returned "
             "to), so it has no stationary start to use. Pass initial='learn'."
         )
-    return shift
+    return Shift(symbols, forbidden, one_sided=True)
+
+
+def needs_own_start(dynamics: Dynamics, n_sequences: int, prior: Any, fixed: Any) -> bool:
+    """Tell whether a stationary start would be unsafe: for a cohort, or as `fixed` keeps the chain from mixing."""
+    if "initial" in given_names(prior, fixed):
+        return True
+    if "transition" not in (parameters := dynamics.parameters()):  # a Gibbs measure is stationary by definition
+        return False
+    known = {"transition": fixed["transition"]} if "transition" in given_names(None, fixed) else None
+    space = ParameterSpace(parameters, None, known, dynamics.coords())
+    if space.size and n_sequences > 1:
+        return True
+    is_possible = dynamics.edge_probability(space.constrain(np.zeros((1, space.size))))[0] > 0
+    moves = dynamics.graph.source[is_possible], dynamics.graph.target[is_possible]
+    graph = csr_array((np.ones(len(moves[0])), moves), (len(dynamics.graph.words),) * 2)
+    return bool(connected_components(graph, connection="strong")[0] > 1)
 
 
 def known_codes(known: Table, shift: Shift) -> Array:
@@ -104,7 +165,10 @@ def known_codes(known: Table, shift: Shift) -> Array:
 def joined(of_dynamics: dict[str, Parameter], of_loss: dict[str, Parameter]) -> dict[str, Parameter]:
     """Return all parameters, the loss's first."""
     if shared := sorted(of_dynamics.keys() & of_loss.keys()):
-        raise ValueError(f"The loss and the hidden dynamics both have a parameter named {shared[0]!r}; rename one.")
+        raise ValueError(
+            f"The loss and the hidden dynamics both have a parameter named {shared[0]!r}. Rename one; or, to share "
+            "it, declare it once: the functions of both get every parameter."
+        )
     return of_loss | of_dynamics
 
 
@@ -121,7 +185,7 @@ def treats_labels_alike(model: HiddenModel) -> bool:
     """Tell whether renaming the labels of the data would leave the prior as it is."""
     if model.loss.observes_symbols and (model.dynamics.shift.forbidden or "transition" not in model.space):
         return False
-    by_label = (own for name, own in model.space.items() if model.loss.observes_symbols or name.endswith("emission"))
+    by_label = (model.space[name] for name in (model.space if model.loss.observes_symbols else model.loss.label_laws()))
     return all(isinstance(own, Simplex) and own.free.all() and not np.ptp(own.concentration) for own in by_label)
 
 

@@ -15,7 +15,7 @@ from skmarkov._compiled import compiled
 from skmarkov._draws import take
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.forecast import Forecast
+from skmarkov.forecast import Forecast, Splitter
 from skmarkov.parameters import Parameter
 
 Evaluator = Callable[[Array], Array]  # rows -> losses (T, W, m), C-contiguous
@@ -72,6 +72,7 @@ class Loss(BaseEstimator, ABC):
         Labels for the axes of its parameters.
     """
 
+    likelihood_kind: str | None = None  # "mass" or "density" if it is the negative log of one; "none" if it is neither
     is_quadratic = False  # whether it is a polynomial of degree 2 in the rows
     is_unit_range = False  # whether it lies in [0, 1]
     observes_symbols = False  # whether the data's labels are the symbols
@@ -92,6 +93,13 @@ class Loss(BaseEstimator, ABC):
     def closed_columns(self) -> list[int]:
         """Return the columns whose labels the user declared, so that any other label is an error."""
         return []
+
+    def label_laws(self) -> dict[str, int]:
+        """Return, by name, the column of each parameter (n_symbols, n_labels) that is the law of a column's labels.
+
+        That column's loss must be the negative log of this law, which a fit can then draw from counts alone.
+        """
+        return {}
 
     def prepare(self, setting: Setting) -> dict[str, Parameter]:
         """Remember the setting, and return the parameters with their default priors."""
@@ -144,6 +152,13 @@ class Loss(BaseEstimator, ABC):
             mean = np.einsum("hwm,wmd->hd", future.laws * future.weights, levels)
         return Forecast(self.simulate(per_path, future.paths, past, rng).swapaxes(0, 1), mean)
 
+    def splitter(self, params: Draws) -> Splitter:
+        """Return the function from rows (T, 1 + lags, D) to each column's split (T, W, m), given the columns before."""
+        raise TypeError(
+            f"{type(self).__name__} gives no distribution function of the data, so it has no residuals. Use a loss "
+            "that is a law, such as 'gaussian' or 'categorical', or define `splitter` in a subclass of Loss."
+        )
+
     def check(self, values: Array) -> None:
         """Raise a ValueError if the values (n, D) are not of the kind that this loss reads."""
 
@@ -191,9 +206,13 @@ def weighted_sums(weights: Array, values: Array) -> tuple[Array, Array]:
 
 
 def pooled_variance(scatter: Array, count: Array, is_shared: bool) -> Array:
-    """Divide scatter (m, K, ...) by its count, with a step at the pooled variance added, so that none collapses."""
+    """Divide scatter (m, K, ...) by its count. A symbol with too few rows makes them up at the pooled variance."""
     pooled = scatter.sum(1) / (count.sum(1) + 1e-9)
-    return pooled if is_shared else (scatter + pooled[:, None]) / (count + 1)
+    if is_shared:
+        return pooled
+    n_needed = 3 + (scatter.shape[-1] if scatter.ndim == 4 else 0)  # a matrix needs a row more for each column
+    n_lacking = np.maximum(n_needed - count, 0)
+    return (scatter + n_lacking * pooled[:, None]) / (count + n_lacking)
 
 
 def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array, Array]:

@@ -10,9 +10,12 @@ from scipy.sparse import csr_array
 from skmarkov._checks import check_count
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.forecast import LabelForecast
+from skmarkov.forecast import LabelForecast, Split, Splitter
 from skmarkov.losses.base import Evaluator, Future, Loss, Setting, along, draws_last
-from skmarkov.parameters import Parameter, RootSimplex
+from skmarkov.parameters import Parameter
+from skmarkov.parameters.dirichlet import default_simplex
+
+_PSEUDO_ROWS = 16  # spread over the labels, so that EM can still move a label to a symbol that has not shown it
 
 
 class LabelLoss(Loss):
@@ -24,6 +27,8 @@ class LabelLoss(Loss):
     escape_ : float
         The loss of a label that training did not show: -log of the chance 1 / (n + 2) left to it.
     """
+
+    likelihood_kind = "mass"
 
     @abstractmethod
     def _emission(self, params: Draws) -> Array:
@@ -40,7 +45,7 @@ class LabelLoss(Loss):
                 f"{type(self).__name__} reads one column of labels, but got {len(columns)}. Give each column its own "
                 "loss with skmarkov.losses.ByColumns, or pass several sequences as a list."
             )
-        if table.kinds[columns[0]] == "real":
+        if table.kinds[columns[0]] == "real" and not table.is_two_valued(columns[0]):
             raise ValueError(
                 f"{type(self).__name__} reads labels, but its column holds fractions. Bin them first, for example "
                 'with KBinsDiscretizer, or use loss="gaussian".'
@@ -56,6 +61,10 @@ class LabelLoss(Loss):
         table = draws_last(self._table(params).swapaxes(1, 2))
         table = np.vstack([table, np.full_like(table[:1], self.escape_), np.zeros_like(table[:1])])
         return lambda rows: table.take(np.fmin(rows[:, 0, 0], len(table) - 1).astype(np.intp), axis=0)
+
+    def splitter(self, params: Draws) -> Splitter:
+        table = Split.of_labels(self._emission(params).T, -self.escape_)
+        return lambda rows: [table.take(np.nan_to_num(rows[:, 0, 0]).astype(np.intp))]
 
     def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
         emission = self._emission(params)
@@ -98,7 +107,10 @@ class Categorical(LabelLoss):
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         super().parameters(setting)
         dims = "symbol", "outcome"  # ArviZ keeps "label" for itself
-        return {"emission": RootSimplex(np.ones((len(setting.symbols), len(self.labels_)), bool), dims=dims)}
+        return {"emission": default_simplex(np.ones((len(setting.symbols), len(self.labels_)), bool), dims)}
+
+    def label_laws(self) -> dict[str, int]:
+        return {"emission": 0}
 
     def _emission(self, params: Draws) -> Array:
         return self._per_window(params["emission"])
@@ -108,7 +120,8 @@ class Categorical(LabelLoss):
         shows = csr_array(
             (np.ones(len(seen)), (rows[seen, 0, 0].astype(np.intp), seen)), (len(self.labels_), len(rows))
         )
-        counts = (shows @ weights.reshape(len(rows), -1)).reshape(-1, *weights.shape[1:]).T + 1
+        counts = (shows @ weights.reshape(len(rows), -1)).reshape(-1, *weights.shape[1:]).T
+        counts += min(_PSEUDO_ROWS / len(self.labels_), 1)
         return {"emission": counts / counts.sum(-1, keepdims=True)}
 
 
@@ -123,6 +136,7 @@ class ZeroOne(LabelLoss):
     window : int, default=1
     """
 
+    likelihood_kind = "none"
     is_unit_range = True
 
     def __init__(self, observe: Callable[[Array], Array] | None = None, window: int = 1) -> None:

@@ -9,7 +9,8 @@ from scipy.special import gammaln
 
 from skmarkov._typing import Array
 from skmarkov.parameters.base import Parameter
-from skmarkov.parameters.entrywise import Positive
+from skmarkov.parameters.conjugate import DirichletMixture, RowPrior
+from skmarkov.parameters.entrywise import Magnitude, Positive
 
 
 class Simplex(Parameter):
@@ -56,10 +57,25 @@ class Simplex(Parameter):
         return logits - np.log(np.exp(logits).sum(1, keepdims=True))
 
     def constrain(self, points: Array) -> Array:
-        known = np.nan_to_num(self.fixed).reshape(*self.free.shape, 1)
-        shares = np.exp(np.maximum(self._log_shares(points), -200))  # what is allowed never rounds to impossible
-        values = known + (1 - known.sum(1, keepdims=True)) * self.free[..., None] * shares
-        return np.moveaxis(values, 2, 0).reshape(len(points), *self.shape)
+        return self.from_logs(self._log_shares(points).transpose(2, 0, 1))
+
+    def from_logs(self, logs: Array) -> Array:
+        """Return the values ``(m, *shape)`` whose free entries have these log shares (m, rows, outcomes)."""
+        return self.from_shares(np.exp(np.maximum(logs, -200)))  # what is allowed never rounds to impossible
+
+    def from_shares(self, shares: Array) -> Array:
+        """Return the values ``(m, *shape)`` whose free entries have these shares (m, rows, outcomes)."""
+        known = np.where(self.free, 0.0, self.fixed.reshape(self.free.shape))
+        values = known + (1 - known.sum(1, keepdims=True)) * self.free * shares
+        return values.reshape(len(shares), *self.shape)
+
+    def row_prior(self) -> RowPrior:
+        """Return the prior in the form that counts update."""
+        return DirichletMixture(self.free, self.concentration.reshape(1, *self.free.shape))
+
+    def mean_given(self, counts: Array) -> Array:
+        """Return the posterior mean ``(m, *shape)`` given counts of that shape."""
+        return self.from_shares(self.row_prior().mean(counts.reshape(len(counts), *self.free.shape)))
 
     def unconstrain(self, values: Array) -> Array:
         return self._coordinates(np.log(np.maximum(values, 1e-300)).reshape(len(values), *self.free.shape))
@@ -69,9 +85,13 @@ class Simplex(Parameter):
         return (logs - logs[:, np.arange(len(self.free)), self.reference, None])[:, self.charted]
 
     def log_density(self, points: Array) -> Array:
+        return self._log_prior(self._log_shares(points))
+
+    def _log_prior(self, log_shares: Array) -> Array:
+        """Return the terms (m, rows) of the log density of the log ratios."""
         weights = np.where(self.free, self.concentration.reshape(self.free.shape), 0.0)
         log_beta = gammaln(np.where(self.free, weights, 1.0)).sum(1) - gammaln(weights.sum(1) + ~self.free.any(1))
-        return np.einsum("rk,rkm->mr", weights, self._log_shares(points)) - log_beta
+        return np.einsum("rk,rkm->mr", weights, log_shares) - log_beta
 
     def draw(self, n_draws: int, rng: np.random.Generator) -> Array:
         weights = np.where(self.free, self.concentration.reshape(self.free.shape), 1.0)
@@ -239,7 +259,7 @@ class Covariance(Parameter):
         direction = (
             gammaln((side + 1) / 2) - gammaln((side + 1 - i) / 2) - i / 2 * np.log(np.pi) - (side + 1) * log_length
         )
-        return (direction - 0.5 * ((u + log_length) / width) ** 2 - np.log(width * np.sqrt(2 * np.pi))).sum(-1)
+        return (direction + Magnitude.standard_log_density((u + log_length) / width) - np.log(width)).sum(-1)
 
     def draw(self, n_draws: int, rng: np.random.Generator) -> Array:
         side, shape = self.shape[-1], (n_draws, int(self._free.sum()), self.shape[-1])
@@ -248,7 +268,9 @@ class Covariance(Parameter):
             return self.unconstrain(np.reshape(values, (n_draws, *self.shape)))
         rows = np.tril(rng.standard_normal((*shape, side)), -1)
         rows /= np.sqrt(rng.chisquare(side + 1 - np.arange(side), shape))[..., None]
-        return self._join(rng.normal(0, Positive.log_width, shape) - 0.5 * np.log1p((rows**2).sum(-1)), rows)
+        return self._join(
+            Positive.log_width * Magnitude.standard_draw(shape, rng) - 0.5 * np.log1p((rows**2).sum(-1)), rows
+        )
 
     def with_prior(self, prior: Any) -> Parameter:
         if not hasattr(prior, "df") or getattr(prior, "dim", None) != self.shape[-1] or hasattr(prior, "loc"):
