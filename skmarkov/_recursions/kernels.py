@@ -1,10 +1,12 @@
 """The compiled forward and backward recursions, on a graph given as an edge list.
 
-Shapes: T steps, S states, E edges, W windows (the columns of the loss), M draws. The edges into state s are
-``first[s]:first[s + 1]``, from the states `source`, which is None if each state leads to all; s pays column
-``window[s]`` of the loss. For a few such states `window` is a tuple, whose length numba compiles in, so that the loops
-unroll. A kernel with arguments `draws` and `wide` handles the draws in ``range(*draws)``
-eight at a time, or just one if `wide` is None: see `simd`.
+Shapes: T steps, S states, E edges, W windows (the columns of the loss), M draws.
+
+The edges into state s are ``first[s]:first[s + 1]``, from the states `source`, which is None if each state leads to
+all. Their probabilities are (T, E, M), where row t governs the move from step t to t + 1, or (1, E, M) if they never
+change. State s pays column ``window[s]`` of the loss. For a few states `window` is a tuple, whose length numba compiles
+in, so that the loops unroll. A kernel with arguments `draws` and `wide` handles the draws in ``range(*draws)`` eight at
+a time, or just one if `wide` is None: see `simd`.
 """
 
 from math import factorial
@@ -35,31 +37,40 @@ def scaled_block(
     beta: float,
     restart: Array,
     laws: tuple,
+    factors: tuple,
     scratch: Array,
-) -> tuple[Array, Array, float]:
+) -> float:
     """Run `scaled_forward` on exp(-beta * loss) (T, W, M), as many steps at a time as fit in `scratch`.
 
-    Return `norm` and `shift` (T, M), where a step's factor of Z is ``norm * exp(shift)``, and the lowest probability.
+    `factors` gets `norm` and `shift` (T, M): a step's factor of Z is ``norm * exp(shift)``.
+    Return the lowest probability met.
     """
-    (n_steps, n_windows, n_draws), (predicted, filtered) = loss.shape, laws
-    norm, shift, lowest = np.empty((n_steps, n_draws)), np.empty((n_steps, n_draws)), np.ones(n_draws)
-    step, split = (len(scratch) - WIDTH) // (n_windows * n_draws), n_draws - n_draws % WIDTH
+    n_steps, n_windows, n_draws = loss.shape
+    probability, start = chain
+    predicted, filtered = laws
+    norm, shift = factors
+    lowest = np.ones(n_draws)
+    step = (len(scratch) - WIDTH) // (n_windows * n_draws)
+    split = n_draws - n_draws % WIDTH
     for begin in range(0, n_steps, step):
-        rows, kept = slice(begin, begin + step), begin * (len(predicted) > 1)
+        rows = slice(begin, begin + step)
         size = loss[rows].size
         weight = scratch[:size].reshape(-1, n_windows, n_draws)
         relative_logs(window, loss[rows], beta, weight, shift[rows], (0, split), True)
         for m in range(split, n_draws):
             relative_logs(window, loss[rows], beta, weight, shift[rows], (m, m + 1), None)
         exponentiate(scratch[: size + -size % WIDTH])
-        own, results = (predicted[kept:], filtered[kept:]), (norm[rows], lowest)
-        scaled_forward(source, first, window, chain, weight, restart[rows], own, results, (0, split), True)
+        moves = probability[begin * (len(probability) > 1) :], start
+        kept = begin * (len(predicted) > 1)
+        own = predicted[kept:], filtered[kept:]
+        results = norm[rows], lowest
+        scaled_forward(source, first, window, moves, weight, restart[rows], own, results, (0, split), True)
         for m in range(split, n_draws):
-            scaled_forward(source, first, window, chain, weight, restart[rows], own, results, (m, m + 1), None)
+            scaled_forward(source, first, window, moves, weight, restart[rows], own, results, (m, m + 1), None)
     least = 1.0
     for m in range(n_draws):
         least = smaller(least, lowest[m])
-    return norm, shift, least
+    return least
 
 
 @compiled
@@ -113,8 +124,12 @@ def scaled_forward(
     prediction; predicted[0] holds the law of the first state on entry. `results` gets each step's normaliser (T, M),
     and the lowest normaliser or predicted probability (M,).
     """
-    (probability, start), (predicted, filtered), (norm, lowest) = chain, laws, results
-    n_states, keep = len(window), int(len(predicted) > 1)
+    probability, start = chain
+    predicted, filtered = laws
+    norm, lowest = results
+    n_states = len(window)
+    keep = int(len(predicted) > 1)
+    varies = int(len(probability) > 1)
     for t in range(len(weight)):
         now, after = t * keep, (t + 1) * keep
         for draw in _each(draws, wide):
@@ -132,7 +147,7 @@ def scaled_forward(
                 inflow = constant(0.0, m)
                 for i in range(n_states if source is None else first[s + 1] - first[s]):
                     e, origin = (s * n_states + i, i) if source is None else (first[s] + i, source[first[s] + i])
-                    inflow += load(probability, (e, m)) * load(filtered, (now, origin, m))
+                    inflow += load(probability, (t * varies, e, m)) * load(filtered, (now, origin, m))
                 store(predicted, (after, s, m), inflow * inverse)
             for s in range(n_states * keep):
                 store(filtered, (now, s, m), load(filtered, (now, s, m)) * inverse)
@@ -155,9 +170,12 @@ def scaled_backward(
     """Smooth; `last` (T,) marks the ends of sequences.
 
     `results` is (smoothed, flow). The first is (T + 1, S, M): zeros, and then the smoothed law of the next step. The
-    expected use of each edge is added to the second, (E, M), unless that is empty.
+    expected use of each edge is added to the second, which is shaped like `probability` or empty.
     """
-    (predicted, filtered), (smoothed, flow), n_states = laws, results, len(window)
+    predicted, filtered = laws
+    smoothed, flow = results
+    n_states = len(window)
+    varies = int(len(probability) > 1)
     for t in range(len(last) - 1, -1, -1):
         for draw in _each(draws, wide):
             m = position(draw, wide)
@@ -168,10 +186,10 @@ def scaled_backward(
                 ratio = load(smoothed, (t + 1, s, m)) * (1.0 / load(predicted, (t + 1, s, m)))
                 for i in range(n_states if source is None else first[s + 1] - first[s]):
                     e, origin = (s * n_states + i, i) if source is None else (first[s] + i, source[first[s] + i])
-                    used = load(filtered, (t, origin, m)) * load(probability, (e, m)) * ratio
+                    used = load(filtered, (t, origin, m)) * load(probability, (t * varies, e, m)) * ratio
                     store(smoothed, (t, origin, m), load(smoothed, (t, origin, m)) + used)
                     if len(flow):
-                        store(flow, (e, m), load(flow, (e, m)) + used)
+                        store(flow, (t * varies, e, m), load(flow, (t * varies, e, m)) + used)
 
 
 @compiled
@@ -193,8 +211,12 @@ def log_forward(
     source: Array, first: Array, window: Array, chain: tuple, weight: Array, restart: Array, laws: tuple
 ) -> Array:
     """Filter on logarithms, which is slower but never underflows; return the log normalisers (T, M)."""
-    (probability, start), (predicted, filtered) = chain, laws
-    n_steps, n_states, n_draws, keep = len(weight), len(window), weight.shape[2], int(len(predicted) > 1)
+    probability, start = chain
+    predicted, filtered = laws
+    n_steps, _, n_draws = weight.shape
+    n_states = len(window)
+    keep = int(len(predicted) > 1)
+    varies = int(len(probability) > 1)
     norm = np.empty((n_steps, n_draws))
     for t in range(n_steps):
         now, after = t * keep, (t + 1) * keep
@@ -211,7 +233,7 @@ def log_forward(
             for s in range(n_states):
                 total = -np.inf
                 for e in range(first[s], first[s + 1]):
-                    total = _log_add(total, filtered[now, source[e], m] + probability[e, m])
+                    total = _log_add(total, filtered[now, source[e], m] + probability[t * varies, e, m])
                 predicted[after, s, m] = total
     return norm
 
@@ -219,18 +241,21 @@ def log_forward(
 @compiled
 def log_backward(source: Array, first: Array, probability: Array, laws: tuple, last: Array, results: tuple) -> None:
     """Smooth as `scaled_backward` does, from log probabilities and the laws of `log_forward`."""
-    (predicted, filtered), (smoothed, flow) = laws, results
+    predicted, filtered = laws
+    smoothed, flow = results
+    varies = int(len(probability) > 1)
     for t in range(len(last) - 1, -1, -1):
         for s in range(len(first) - 1):
-            for m in range(flow.shape[1]):
+            for m in range(smoothed.shape[2]):
                 if last[t]:
                     smoothed[t, s, m] = np.exp(filtered[t, s, m])
                 elif smoothed[t + 1, s, m] > 0:
                     for e in range(first[s], first[s + 1]):
-                        share = np.exp(filtered[t, source[e], m] + probability[e, m] - predicted[t + 1, s, m])
+                        joint = filtered[t, source[e], m] + probability[t * varies, e, m]
+                        share = np.exp(joint - predicted[t + 1, s, m])
                         smoothed[t, source[e], m] += share * smoothed[t + 1, s, m]
                         if len(flow):
-                            flow[e, m] += share * smoothed[t + 1, s, m]
+                            flow[t * varies, e, m] += share * smoothed[t + 1, s, m]
 
 
 @njit(inline="always")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,6 @@ TILE = 2**12  # numbers that the kernels exponentiate at a time
 SHORTEST_BLOCK = 16
 _UNROLLED_STATES = 5
 KEPT_SIZE = 2**23  # numbers that a backward pass keeps from the forward one; it recomputes the rest
-
-# glibc keeps twice the largest array freed so far, up to this size, for reuse. Without it, the memory of every block
-# can go back to the system and be faulted in again, which triples the time of a pass.
-np.empty(4_000_000)
 
 
 class Trellis(NamedTuple):
@@ -46,7 +43,8 @@ class Block(NamedTuple):
     """The forward recursion over some `rows`.
 
     `loss` is (T, W, M). Each row's factor of Z is ``norm * exp(shift)``, both (T, M). `laws` holds the predicted
-    (T + 1, S, M) and filtered (T, S, M) laws if they were kept, as logarithms if `logs`.
+    (T + 1, S, M) and filtered (T, S, M) laws if they were kept, and `edges` (T or 1, E, M) the probabilities of the
+    moves: all as logarithms if `logs`.
     """
 
     rows: slice
@@ -54,6 +52,7 @@ class Block(NamedTuple):
     norm: Array
     shift: Array
     laws: tuple[Array, Array]
+    edges: Array
     logs: bool
 
     @property
@@ -80,11 +79,22 @@ class Block(NamedTuple):
         return self.laws[0][-1].copy() if self.logs else np.log(self.laws[0][-1])
 
 
+class _Room(NamedTuple):
+    """Where the results of a block go."""
+
+    predicted: Array
+    filtered: Array
+    smoothed: Array
+    norm: Array
+    shift: Array
+
+
 class Recursion:
     """The sum over hidden paths of their probability times exp(-beta * loss), for M draws.
 
     `probability` is (E, M) and `start` (S, M). `loss` maps a slice of rows to (T, W, M). `restart` (n,) marks the
-    first row of each sequence; if row 0 is none, `entry` (S, M) gives the log law of its state.
+    first row of each sequence; if row 0 is none, `entry` (S, M) gives the log law of its state. If the moves change
+    with time, `edges` maps a slice of rows to the probabilities (T, E, M) of the moves out of them.
     """
 
     def __init__(
@@ -96,22 +106,35 @@ class Recursion:
         restart: Array,
         beta: float,
         entry: Array | None = None,
+        edges: Callable[[slice], Array] | None = None,
     ) -> None:
-        self.trellis, self.loss, self.restart, self.beta = trellis, loss, restart, float(beta)
+        self.trellis = trellis
+        self.loss = loss
+        self.edges = edges
+        self.restart = restart
+        self.beta = float(beta)
         self.chain = _aligned(*probability.shape), _aligned(*start.shape)
         self.chain[0][:], self.chain[1][:] = probability, start
-        with np.errstate(divide="ignore"):
-            self.log_chain = np.log(self.chain[0]), np.log(self.chain[1])
+        self.log_chain = _log(self.chain[0]), _log(self.chain[1])
         self.entry = self.log_chain[1] if entry is None else entry
-        self._graph, self._scratch = trellis.specialised(), np.empty(0)
-        step = max(BLOCK_SIZE // start.size, SHORTEST_BLOCK)
+        self._graph = trellis.specialised()
+        self._scratch = np.empty(0)
+        step = max(BLOCK_SIZE // (start if edges is None else probability).size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
+    def _edges(self, rows: slice, logs: bool) -> Array:
+        """Return the probabilities (T or 1, E, M) of the moves out of some rows, or their logarithms."""
+        if self.edges is None:
+            return (self.log_chain if logs else self.chain)[0][None]
+        probability = np.ascontiguousarray(self.edges(rows))
+        return _log(probability) if logs else probability
+
     def forward(self, keep: bool = True) -> Iterator[Block]:
-        """Yield the blocks in time order, with their laws if `keep`."""
+        """Yield the blocks in time order, with their laws if `keep`; otherwise each overwrites the one before."""
         entry = self.entry
+        passing = None if keep else self._rooms(self.slices[:1], keep)[0]
         for rows in self.slices:
-            block = self._advance(rows, entry, keep)
+            block = self._advance(rows, entry, passing or self._rooms([rows], keep)[0])
             entry = block.log_next
             yield block
 
@@ -119,77 +142,132 @@ class Recursion:
         """Return log Z (M,)."""
         return np.sum([block.total for block in self.forward(keep=False)], axis=0)
 
-    def _advance(self, rows: slice, entry: Array, keep: bool) -> Block:
+    def log_partitions(self) -> Array:
+        """Return log Z (n_sequences, M) of each sequence."""
+        sequence = np.cumsum(self.restart) - self.restart[0]
+        totals = np.zeros((sequence[-1] + 1, self.entry.shape[1]))
+        for block in self.forward(keep=False):
+            present, begins = np.unique(sequence[block.rows], return_index=True)
+            totals[present] += np.add.reduceat(block.evidence, begins)
+        return totals
+
+    def _rooms(self, slices: list[slice], keep: bool) -> list[_Room]:
+        """Make room for some blocks, and for their laws if `keep`.
+
+        It is one array that outweighs the losses, so that malloc keeps all their memory from pass to pass, and none is
+        faulted in again. What is never touched costs nothing.
+        """
+        n_states, n_draws = self.entry.shape
+        lengths = [rows.stop - rows.start for rows in slices]
+        depth = max(lengths)
+        n_numbers = 3 * (depth + 1) * self.entry.size
+        rooms = []
+        for own, length in zip(_aligned(len(slices), n_numbers + 2 * depth * n_draws), lengths, strict=True):
+            laws = own[:n_numbers].reshape(3, depth + 1, n_states, n_draws)[:, : length * keep + 1]
+            norm, shift = own[n_numbers:].reshape(2, -1, n_draws)
+            rooms.append(_Room(laws[0], laws[1, : max(length * keep, 1)], laws[2], norm, shift))
+        return rooms
+
+    def _advance(self, rows: slice, entry: Array, room: _Room) -> Block:
         """Run one block on probabilities; if underflow could have mattered, run it again on logarithms."""
         loss, restart = self.loss(rows), self.restart[rows]
-        length = len(loss) if keep else 0
-        laws = _aligned(length + 1, *entry.shape), _aligned(max(length, 1), *entry.shape)
+        laws = room.predicted, room.filtered
         laws[0][0] = np.exp(entry)
         if restart[0] or laws[0][0].min() >= kernels.TINY:
             if len(self._scratch) < loss[0].size + WIDTH:
                 self._scratch = _aligned(max(loss[0].size, TILE) + WIDTH)
-            norm, shift, lowest = kernels.scaled_block(
-                *self._graph, self.chain, loss, self.beta, restart, laws, self._scratch
+            edges = self._edges(rows, logs=False)
+            factors = room.norm[: len(loss)], room.shift[: len(loss)]
+            lowest = kernels.scaled_block(
+                *self._graph, (edges, self.chain[1]), loss, self.beta, restart, laws, factors, self._scratch
             )
             if lowest >= kernels.TINY and laws[0][-1].min() >= kernels.TINY:
-                return Block(rows, loss, norm, shift, laws, False)
+                return Block(rows, loss, *factors, laws, edges, False)
         laws[0][0] = entry
-        shift = kernels.log_forward(*self.trellis, self.log_chain, -self.beta * loss, restart, laws)
-        return Block(rows, loss, np.ones_like(shift), shift, laws, True)
+        edges = self._edges(rows, logs=True)
+        shift = kernels.log_forward(*self.trellis, (edges, self.log_chain[1]), -self.beta * loss, restart, laws)
+        return Block(rows, loss, np.ones_like(shift), shift, laws, edges, True)
 
     @property
     def _last(self) -> Array:
         """Which rows (n,) end a sequence."""
         return np.append(self.restart[1:], True)
 
-    def _reversed(self) -> Iterator[tuple[Block, Array]]:
-        """Yield the blocks last first, each with the rows that end a sequence."""
-        kept: list[Block | Array] = []
-        entry, last = self.entry, self._last
-        for rows in self.slices:
-            keep = (len(last) - rows.stop) * entry.size * 3 < KEPT_SIZE
-            block = self._advance(rows, entry, keep)
-            kept.append(block if keep else entry)
-            entry = block.log_next
-        for rows in self.slices[::-1]:
-            item = kept.pop()
-            yield item if isinstance(item, Block) else self._advance(rows, item, True), last[rows]
+    def _reversed(self) -> Iterator[tuple[Block, Array, _Room]]:
+        """Yield the blocks last first, with the rows that end a sequence and a room that the next may reuse."""
+        last = self._last
+        n_passed = sum((len(last) - rows.stop) * self.entry.size * 3 >= KEPT_SIZE for rows in self.slices)
+        passed, kept = self.slices[:n_passed], self.slices[n_passed:]
+        entries = [self.entry]
+        entries += [block.log_next for block in islice(self.forward(keep=False), n_passed)]
+        blocks: list[Block] = []
+        rooms = self._rooms(kept + passed[:1], keep=True)
+        for rows, room in zip(kept, rooms, strict=False):
+            blocks.append(self._advance(rows, blocks[-1].log_next if blocks else entries.pop(), room))
+        for block, room in zip(blocks[::-1], rooms[len(kept) - 1 :: -1], strict=True):
+            yield block, last[block.rows], room
+        for rows in passed[::-1]:
+            yield self._advance(rows, entries.pop(), rooms[-1]), last[rows], rooms[-1]
 
     def backward(self, flow: Array | None = None) -> Iterator[tuple[Block, Array]]:
-        """Yield each block, last first, with its smoothed laws (T, S, M); add the edges' expected use to `flow`."""
-        later, first = np.zeros(self.entry.shape), self.trellis.first
-        n_draws = len(later[0])
-        flow, split = np.empty((0, n_draws)) if flow is None else flow, n_draws - n_draws % WIDTH
+        """Yield each block, last first, with its smoothed laws (T, S, M); add the edges' expected use to `flow`.
+
+        That is (E, M), or (n, E, M) if the moves change with time. A block may overwrite the one before.
+        """
+        later = np.zeros(self.entry.shape)
+        n_draws = len(self.entry[0])
+        split = n_draws - n_draws % WIDTH
         groups = [((0, split), True)] * (split > 0) + [((m, m + 1), None) for m in range(split, n_draws)]
-        for block, last in self._reversed():
-            smoothed = np.zeros((len(last) + 1, *later.shape))
+        for block, last, room in self._reversed():
+            smoothed = room.smoothed
+            smoothed[:-1] = 0
             smoothed[-1] = later
+            if flow is None:
+                results = smoothed, smoothed[:0]
+            else:
+                results = smoothed, flow[None] if self.edges is None else flow[block.rows]
             if block.logs:
-                kernels.log_backward(self.trellis.source, first, self.log_chain[0], block.laws, last, (smoothed, flow))
+                kernels.log_backward(*self.trellis[:2], block.edges, block.laws, last, results)
             for group in [] if block.logs else groups:
-                kernels.scaled_backward(*self._graph, self.chain[0], block.laws, last, (smoothed, flow), *group)
-            later = smoothed[0]
+                kernels.scaled_backward(*self._graph, block.edges, block.laws, last, results, *group)
+            later = smoothed[0].copy()
             yield block, smoothed[:-1]
 
     def draw_paths(self, draw: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return the states (n, P) of random paths, of which path p follows draw ``draw[p]``; and log Z (M,)."""
-        states, total = np.zeros((len(self.restart) + 1, len(draw)), np.intp), np.zeros(self.entry.shape[1])
-        for block, last in self._reversed():
+        states = np.zeros((len(self.restart) + 1, len(draw)), np.intp)
+        total = np.zeros(self.entry.shape[1])
+        for block, last, _ in self._reversed():
             total += block.total
-            probability = (self.log_chain if block.logs else self.chain)[0]
-            later, uniforms = states[block.rows.stop], rng.random((len(last), len(draw)))
+            uniforms = rng.random((len(last), len(draw)))
             states[block.rows] = paths.draw_backward(
-                *self.trellis[:2], probability, block.laws, block.logs, last, later, draw, uniforms
+                *self.trellis[:2], block.edges, block.laws, block.logs, last, states[block.rows.stop], draw, uniforms
             )
         return states[:-1], total
 
     def best_path(self) -> tuple[Array, float]:
         """Return the states (n,) of the heaviest path of a single draw, and its log weight."""
-        best, chain = np.zeros((len(self.restart) + 1, len(self.entry))), tuple(law.ravel() for law in self.log_chain)
+        best = np.zeros((len(self.restart) + 1, len(self.entry)))
         for rows in self.slices:
-            loss, restart = self.loss(rows), self.restart[rows]
-            paths.best_forward(*self._graph, chain, loss, self.beta, restart, best[rows.start :])
-        return paths.trace_back(*self._graph, chain[0], self._last, best[1:]), best[-1].max()
+            chain = self._edges_into(rows)[..., 0], self.log_chain[1][:, 0]
+            paths.best_forward(*self._graph, chain, self.loss(rows), self.beta, self.restart[rows], best[rows.start :])
+        states = np.zeros(len(best), np.intp)
+        last = self._last
+        for rows in self.slices[::-1]:
+            edges = self._edges(rows, logs=True)[..., 0]
+            paths.trace_back(*self._graph, edges, last[rows], best[1:][rows], states[rows.start :])
+        return states[:-1], best[-1].max()
+
+    def _edges_into(self, rows: slice) -> Array:
+        """Return the log probabilities of the moves into some rows. None leads into row 0, so any will do there."""
+        if rows.start or self.edges is None:
+            return self._edges(slice(rows.start - 1, rows.stop - 1), logs=True)
+        return np.roll(self._edges(rows, logs=True), 1, axis=0)
+
+
+def _log(probability: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.log(probability)
 
 
 def _aligned(*shape: int) -> Array:

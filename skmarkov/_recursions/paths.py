@@ -43,6 +43,7 @@ def draw_backward(
 ) -> Array:
     """Return the states (T, P) of P random paths. Path p follows draw[p], and continues in state later[p]."""
     predicted, filtered = laws
+    varies = int(len(probability) > 1)
     paths = np.zeros(uniforms.shape, np.intp)
     for t in range(len(paths) - 1, -1, -1):
         for p in range(len(draw)):
@@ -52,10 +53,12 @@ def draw_backward(
             for option in range(begin, end):
                 s = option if last[t] else source[option]
                 share = filtered[t, s, m]
-                if logs:
-                    share = np.exp(share if last[t] else share + probability[option, m] - predicted[t + 1, after, m])
-                elif not last[t]:
-                    share *= probability[option, m] / predicted[t + 1, after, m]
+                if last[t]:
+                    share = np.exp(share) if logs else share
+                elif logs:
+                    share = np.exp(share + probability[t * varies, option, m] - predicted[t + 1, after, m])
+                else:
+                    share *= probability[t * varies, option, m] / predicted[t + 1, after, m]
                 if share > 0:
                     paths[t, p] = s
                     left -= share
@@ -68,8 +71,13 @@ def draw_backward(
 def best_forward(
     source: Array | None, first: Array, window: Any, chain: tuple, loss: Array, beta: float, restart: Array, best: Array
 ) -> None:
-    """Fill in best[1:] (T, S), the log weight of the best path to each state, from best[0] of the step before."""
-    (probability, start), n_states = chain, len(window)
+    """Fill in best[1:] (T, S), the log weight of the best path to each state, from best[0] of the step before.
+
+    Here row t of the edges' log probabilities (T or 1, E) governs the move into step t.
+    """
+    probability, start = chain
+    n_states = len(window)
+    varies = int(len(probability) > 1)
     for t in range(len(loss)):
         leader = -np.inf
         for s in range(n_states if restart[t] else 0):
@@ -78,14 +86,18 @@ def best_forward(
             top = -np.inf
             for i in range(n_states if source is None else first[s + 1] - first[s]):
                 e, origin = (s * n_states + i, i) if source is None else (first[s] + i, source[first[s] + i])
-                top = max(top, load(best, (t, origin)) + load(probability, (e,)))
+                top = max(top, load(best, (t, origin)) + load(probability, (t * varies, e)))
             best[t + 1, s] = (leader + start[s] if restart[t] else top) - beta * load(loss, (t, window[s], 0))
 
 
 @compiled
-def trace_back(source: Array | None, first: Array, window: Any, probability: Array, last: Array, best: Array) -> Array:
-    """Return the states (T,) of the best path, from the log weights `best` (T, S)."""
-    path, state, n_states = np.empty(len(best), np.intp), 0, len(window)
+def trace_back(
+    source: Array | None, first: Array, window: Any, probability: Array, last: Array, best: Array, path: Array
+) -> None:
+    """Fill in path[:T] with the states of the best path that goes on to path[T], from the log weights `best` (T, S)."""
+    state = path[len(best)]
+    n_states = len(window)
+    varies = int(len(probability) > 1)
     for t in range(len(best) - 1, -1, -1):
         top, s = -np.inf, state
         for i in range(n_states if source is None or last[t] else first[s + 1] - first[s]):
@@ -93,8 +105,7 @@ def trace_back(source: Array | None, first: Array, window: Any, probability: Arr
                 origin, option = i, best[t, i]
             else:
                 e, origin = (s * n_states + i, i) if source is None else (first[s] + i, source[first[s] + i])
-                option = load(best, (t, origin)) + load(probability, (e,))
+                option = load(best, (t, origin)) + load(probability, (t * varies, e))
             if option > top:
                 state, top = origin, option
         path[t] = state
-    return path

@@ -23,11 +23,8 @@ def recipe(value: Any) -> dict[str, Any] | None:
     if type(value) is _LISTED:
         return {"family": "rv_discrete", "kwargs": {"values": (value.xk, value.pk)}}
 
-    if isinstance(value, stats.rv_continuous | stats.rv_discrete) and type(getattr(stats, value.name, None)) is type(
-        value
-    ):
-        return {"family": value.name}
-    return None
+    name = getattr(value, "name", "") if isinstance(value, stats.rv_continuous | stats.rv_discrete) else ""
+    return {"family": name} if name and type(getattr(stats, name, None)) is type(value) else None
 
 
 def follow(family: Any, args: tuple = (), kwargs: dict[str, Any] | None = None) -> Any:
