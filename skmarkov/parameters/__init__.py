@@ -2,6 +2,7 @@
 
 from skmarkov.parameters.base import Parameter
 from skmarkov.parameters.circular import Circular
+from skmarkov.parameters.dirichlet import LearnedSimplex
 from skmarkov.parameters.entrywise import Distributed, Entrywise, Finite, Magnitude, Positive, Real
 from skmarkov.parameters.matrices import Covariance, RootSimplex, Simplex
 from skmarkov.parameters.space import ParameterSpace
@@ -13,6 +14,7 @@ __all__ = [
     "Distributed",
     "Entrywise",
     "Finite",
+    "LearnedSimplex",
     "Magnitude",
     "Parameter",
     "ParameterSpace",
