@@ -64,6 +64,13 @@ class ByColumns(Loss):
     def closed_columns(self) -> list[int]:
         return [columns[i] for _, loss, columns, _ in self._parts() for i in loss.closed_columns()]
 
+    def label_laws(self) -> dict[str, int]:
+        return {
+            f"{name}__{key}": columns[i]
+            for name, loss, columns, _ in self._parts()
+            for key, i in loss.label_laws().items()
+        }
+
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         parameters = {}
         for name, loss, columns, _ in self._parts():
