@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 from scipy.special import logsumexp, softmax
 
-from skmarkov._recursions import Recursion, Trellis, passes
+from skmarkov._recursions import Course, Recursion, Trellis, passes
 
 RESTART = np.isin(np.arange(7), [0, 4])
 PATHS = np.array(list(product(range(3), repeat=len(RESTART))))
@@ -30,7 +30,7 @@ class Problem:
         allowed = np.triu(np.ones((3, 3))) if is_steep else np.ones((3, 3))
         moves = rng.random((len(RESTART), 3, 3, n_draws)) ** 3 * allowed[..., None]
         self.moves = moves / moves.sum(2, keepdims=True)
-        self.start = softmax(rng.normal(size=(3, n_draws)), axis=0)
+        self.start = softmax(rng.normal(size=(len(RESTART), 3, n_draws)), axis=1)
         self.losses = rng.random((len(RESTART), 3, n_draws))
         self.losses[1::3, 0] += 900 * is_steep
         self.target, self.source = np.nonzero(allowed.T)
@@ -38,12 +38,14 @@ class Problem:
     def recursion(self):
         edges = self.moves[:, self.source, self.target]
         trellis = Trellis.of(self.source, self.target, np.arange(3))
-        return Recursion(trellis, edges[0], self.start, self.losses.__getitem__, RESTART, 1, edges=edges.__getitem__)
+        course = Course(edges.__getitem__, self.start.__getitem__)
+        return Recursion(trellis, edges[1], self.start[1], self.losses.__getitem__, RESTART, 1, course=course)
 
     def log_weights(self):
         """Each step's term (n_paths, n_steps, n_draws)."""
         steps = np.arange(len(RESTART))
-        entered = np.where(RESTART[:, None], self.start[PATHS], self.moves[steps - 1, PATHS[:, steps - 1], PATHS])
+        moved = self.moves[steps - 1, PATHS[:, steps - 1], PATHS]
+        entered = np.where(RESTART[:, None], self.start[steps, PATHS], moved)
         with np.errstate(divide="ignore"):
             return np.log(entered) - self.losses[steps, PATHS]
 

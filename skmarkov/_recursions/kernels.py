@@ -4,9 +4,9 @@ Shapes: T steps, S states, E edges, W windows (the columns of the loss), M draws
 
 The edges into state s are ``first[s]:first[s + 1]``, from the states `source`, which is None if each state leads to
 all. Their probabilities are (T, E, M), where row t governs the move from step t to t + 1, or (1, E, M) if they never
-change. State s pays column ``window[s]`` of the loss. For a few states `window` is a tuple, whose length numba compiles
-in, so that the loops unroll. A kernel with arguments `draws` and `wide` handles the draws in ``range(*draws)`` eight at
-a time, or just one if `wide` is None: see `simd`.
+change; the start laws are (T or 1, S, M) too. State s pays column ``window[s]`` of the loss. For a few states `window`
+is a tuple, whose length numba compiles in, so that the loops unroll. A kernel with arguments `draws` and `wide` handles
+the draws in ``range(*draws)`` eight at a time, or just one if `wide` is None: see `simd`.
 """
 
 from math import factorial
@@ -60,7 +60,7 @@ def scaled_block(
         for m in range(split, n_draws):
             relative_logs(window, loss[rows], beta, weight, shift[rows], (m, m + 1), None)
         exponentiate(scratch[: size + -size % WIDTH])
-        moves = probability[begin * (len(probability) > 1) :], start
+        moves = probability[begin * (len(probability) > 1) :], start[begin * (len(start) > 1) :]
         kept = begin * (len(predicted) > 1)
         own = predicted[kept:], filtered[kept:]
         results = norm[rows], lowest
@@ -136,7 +136,7 @@ def scaled_forward(
             m = position(draw, wide)
             total, low = constant(0.0, m), load(lowest, (m,))
             for s in range(n_states if restart[t] else 0):
-                store(predicted, (now, s, m), load(start, (s, m)))
+                store(predicted, (now, s, m), load(start, (t * (len(start) > 1), s, m)))
             for s in range(n_states):
                 before = load(predicted, (now, s, m))
                 joint = before * load(weight, (t, window[s], m))
@@ -170,12 +170,13 @@ def scaled_backward(
     """Smooth; `last` (T,) marks the ends of sequences.
 
     `results` is (smoothed, flow). The first is (T + 1, S, M): zeros, and then the smoothed law of the next step. The
-    expected use of each edge is added to the second, which is shaped like `probability` or empty.
+    expected use of each edge is added to the second, (T, E, M) by step or (1, E, M) in total, unless that is empty.
     """
     predicted, filtered = laws
     smoothed, flow = results
     n_states = len(window)
     varies = int(len(probability) > 1)
+    by_step = int(len(flow) > 1)
     for t in range(len(last) - 1, -1, -1):
         for draw in _each(draws, wide):
             m = position(draw, wide)
@@ -189,7 +190,7 @@ def scaled_backward(
                     used = load(filtered, (t, origin, m)) * load(probability, (t * varies, e, m)) * ratio
                     store(smoothed, (t, origin, m), load(smoothed, (t, origin, m)) + used)
                     if len(flow):
-                        store(flow, (t * varies, e, m), load(flow, (t * varies, e, m)) + used)
+                        store(flow, (t * by_step, e, m), load(flow, (t * by_step, e, m)) + used)
 
 
 @compiled
@@ -224,7 +225,7 @@ def log_forward(
             total = -np.inf
             for s in range(n_states):
                 if restart[t]:
-                    predicted[now, s, m] = start[s, m]
+                    predicted[now, s, m] = start[t * (len(start) > 1), s, m]
                 filtered[now, s, m] = predicted[now, s, m] + weight[t, window[s], m]
                 total = _log_add(total, filtered[now, s, m])
             norm[t, m] = total
@@ -244,6 +245,7 @@ def log_backward(source: Array, first: Array, probability: Array, laws: tuple, l
     predicted, filtered = laws
     smoothed, flow = results
     varies = int(len(probability) > 1)
+    by_step = int(len(flow) > 1)
     for t in range(len(last) - 1, -1, -1):
         for s in range(len(first) - 1):
             for m in range(smoothed.shape[2]):
@@ -255,7 +257,7 @@ def log_backward(source: Array, first: Array, probability: Array, laws: tuple, l
                         share = np.exp(joint - predicted[t + 1, s, m])
                         smoothed[t, source[e], m] += share * smoothed[t + 1, s, m]
                         if len(flow):
-                            flow[t * varies, e, m] += share * smoothed[t + 1, s, m]
+                            flow[t * by_step, e, m] += share * smoothed[t + 1, s, m]
 
 
 @njit(inline="always")

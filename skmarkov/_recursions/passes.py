@@ -39,6 +39,17 @@ class Trellis(NamedTuple):
         return None, self.first, tuple(self.window) if n_states <= _UNROLLED_STATES else self.window
 
 
+class Course(NamedTuple):
+    """A chain that changes with time, as functions of a slice of rows.
+
+    `edges` gives the probabilities (T, E, M) of the moves out of those rows. `starts`, if they change too, gives the
+    law (T, S, M) of the state at each row that begins a sequence.
+    """
+
+    edges: Callable[[slice], Array]
+    starts: Callable[[slice], Array] | None = None
+
+
 class Block(NamedTuple):
     """The forward recursion over some `rows`.
 
@@ -93,8 +104,8 @@ class Recursion:
     """The sum over hidden paths of their probability times exp(-beta * loss), for M draws.
 
     `probability` is (E, M) and `start` (S, M). `loss` maps a slice of rows to (T, W, M). `restart` (n,) marks the
-    first row of each sequence; if row 0 is none, `entry` (S, M) gives the log law of its state. If the moves change
-    with time, `edges` maps a slice of rows to the probabilities (T, E, M) of the moves out of them.
+    first row of each sequence; if row 0 is none, `entry` (S, M) gives the log law of its state. A `course` overrides
+    the chain row by row.
     """
 
     def __init__(
@@ -106,11 +117,11 @@ class Recursion:
         restart: Array,
         beta: float,
         entry: Array | None = None,
-        edges: Callable[[slice], Array] | None = None,
+        course: Course | None = None,
     ) -> None:
         self.trellis = trellis
         self.loss = loss
-        self.edges = edges
+        self.course = course
         self.restart = restart
         self.beta = float(beta)
         self.chain = _aligned(*probability.shape), _aligned(*start.shape)
@@ -119,15 +130,22 @@ class Recursion:
         self.entry = self.log_chain[1] if entry is None else entry
         self._graph = trellis.specialised()
         self._scratch = np.empty(0)
-        step = max(BLOCK_SIZE // (start if edges is None else probability).size, SHORTEST_BLOCK)
+        step = max(BLOCK_SIZE // (start if course is None else probability).size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
     def _edges(self, rows: slice, logs: bool) -> Array:
         """Return the probabilities (T or 1, E, M) of the moves out of some rows, or their logarithms."""
-        if self.edges is None:
+        if self.course is None:
             return (self.log_chain if logs else self.chain)[0][None]
-        probability = np.ascontiguousarray(self.edges(rows))
+        probability = np.ascontiguousarray(self.course.edges(rows))
         return _log(probability) if logs else probability
+
+    def _starts(self, rows: slice, logs: bool) -> Array:
+        """Return the start laws (T or 1, S, M) at some rows, or their logarithms."""
+        if self.course is None or self.course.starts is None or not self.restart[rows].any():
+            return (self.log_chain if logs else self.chain)[1][None]
+        laws = np.ascontiguousarray(self.course.starts(rows))
+        return _log(laws) if logs else laws
 
     def forward(self, keep: bool = True) -> Iterator[Block]:
         """Yield the blocks in time order, with their laws if `keep`; otherwise each overwrites the one before."""
@@ -176,17 +194,15 @@ class Recursion:
         if restart[0] or laws[0][0].min() >= kernels.TINY:
             if len(self._scratch) < loss[0].size + WIDTH:
                 self._scratch = _aligned(max(loss[0].size, TILE) + WIDTH)
-            edges = self._edges(rows, logs=False)
+            chain = self._edges(rows, logs=False), self._starts(rows, logs=False)
             factors = room.norm[: len(loss)], room.shift[: len(loss)]
-            lowest = kernels.scaled_block(
-                *self._graph, (edges, self.chain[1]), loss, self.beta, restart, laws, factors, self._scratch
-            )
+            lowest = kernels.scaled_block(*self._graph, chain, loss, self.beta, restart, laws, factors, self._scratch)
             if lowest >= kernels.TINY and laws[0][-1].min() >= kernels.TINY:
-                return Block(rows, loss, *factors, laws, edges, False)
+                return Block(rows, loss, *factors, laws, chain[0], False)
         laws[0][0] = entry
-        edges = self._edges(rows, logs=True)
-        shift = kernels.log_forward(*self.trellis, (edges, self.log_chain[1]), -self.beta * loss, restart, laws)
-        return Block(rows, loss, np.ones_like(shift), shift, laws, edges, True)
+        chain = self._edges(rows, logs=True), self._starts(rows, logs=True)
+        shift = kernels.log_forward(*self.trellis, chain, -self.beta * loss, restart, laws)
+        return Block(rows, loss, np.ones_like(shift), shift, laws, chain[0], True)
 
     @property
     def _last(self) -> Array:
@@ -212,7 +228,7 @@ class Recursion:
     def backward(self, flow: Array | None = None) -> Iterator[tuple[Block, Array]]:
         """Yield each block, last first, with its smoothed laws (T, S, M); add the edges' expected use to `flow`.
 
-        That is (E, M), or (n, E, M) if the moves change with time. A block may overwrite the one before.
+        That is (E, M), or (n, E, M) for each step's. A block may overwrite the one before.
         """
         later = np.zeros(self.entry.shape)
         n_draws = len(self.entry[0])
@@ -225,7 +241,7 @@ class Recursion:
             if flow is None:
                 results = smoothed, smoothed[:0]
             else:
-                results = smoothed, flow[None] if self.edges is None else flow[block.rows]
+                results = smoothed, flow[None] if flow.ndim == 2 else flow[block.rows]
             if block.logs:
                 kernels.log_backward(*self.trellis[:2], block.edges, block.laws, last, results)
             for group in [] if block.logs else groups:
@@ -249,7 +265,7 @@ class Recursion:
         """Return the states (n,) of the heaviest path of a single draw, and its log weight."""
         best = np.zeros((len(self.restart) + 1, len(self.entry)))
         for rows in self.slices:
-            chain = self._edges_into(rows)[..., 0], self.log_chain[1][:, 0]
+            chain = self._edges_into(rows)[..., 0], self._starts(rows, logs=True)[..., 0]
             paths.best_forward(*self._graph, chain, self.loss(rows), self.beta, self.restart[rows], best[rows.start :])
         states = np.zeros(len(best), np.intp)
         last = self._last
@@ -260,7 +276,7 @@ class Recursion:
 
     def _edges_into(self, rows: slice) -> Array:
         """Return the log probabilities of the moves into some rows. None leads into row 0, so any will do there."""
-        if rows.start or self.edges is None:
+        if rows.start or self.course is None:
             return self._edges(slice(rows.start - 1, rows.stop - 1), logs=True)
         return np.roll(self._edges(rows, logs=True), 1, axis=0)
 

@@ -87,7 +87,9 @@ def best_forward(
             for i in range(n_states if source is None else first[s + 1] - first[s]):
                 e, origin = (s * n_states + i, i) if source is None else (first[s] + i, source[first[s] + i])
                 top = max(top, load(best, (t, origin)) + load(probability, (t * varies, e)))
-            best[t + 1, s] = (leader + start[s] if restart[t] else top) - beta * load(loss, (t, window[s], 0))
+            if restart[t]:
+                top = leader + start[t * (len(start) > 1), s]
+            best[t + 1, s] = top - beta * load(loss, (t, window[s], 0))
 
 
 @compiled
