@@ -1,6 +1,6 @@
 """Guesses at which symbol each row has, from which the search for modes sets out.
 
-A batch of guesses is an array (n, K, m) of memberships, which sum to 1 over the symbols.
+A batch of guesses is an array (n, m) of symbols. `points` (n, F) are the rows as :func:`features` gives them.
 """
 
 from itertools import combinations, permutations
@@ -8,86 +8,120 @@ from itertools import combinations, permutations
 import numpy as np
 from scipy.cluster.vq import vq
 from scipy.ndimage import uniform_filter1d
+from scipy.sparse import csr_array
 
 from skmarkov._typing import Array
 
+_TAME = 4.0  # mean absolute deviations, past which a value would decide a clustering alone
+_MAX_LABEL_AXES = 16
+_NEIGHBOURS = (1, -1, 2, 3)  # the rows, counted from a label's own, whose labels describe it
+_MAX_RENAMINGS = 48
 
-def features(values: Array, is_label: Array, rng: np.random.Generator) -> Array:
-    """Return the rows (n, D) as standardised points, each label at a random place, and missing values at the centre."""
+
+def features(values: Array, is_label: Array, n_symbols: int, rng: np.random.Generator) -> Array:
+    """Return the rows (n, D) as standardised points, with missing values at the centre."""
     columns = []
     for column, labelled in zip(values.T, is_label, strict=True):
         is_seen = ~np.isnan(column)
         if not is_seen.any():
             columns.append(np.zeros((len(column), 1)))
         elif labelled:
-            codes = np.where(is_seen, column + 1, 0).astype(np.intp)
-            size = codes.max() + 1
-            places = np.eye(size) if size <= 16 else rng.standard_normal((size, 16)) / 4
-            columns.append((places[codes] - places[codes[is_seen]].mean(0)) * is_seen[:, None])
+            codes = column[is_seen].astype(np.intp)
+            columns.append(np.zeros((len(column), n_axes := min(n_symbols, _MAX_LABEL_AXES, codes.max() + 1))))
+            columns[-1][is_seen] = _places(codes, n_axes, rng)
         else:
             offsets = np.where(is_seen, column - np.median(column[is_seen]), 0)
             columns.append(offsets[:, None] / (abs(offsets).mean() or 1.0))
     return np.hstack(columns)
 
 
+def _places(codes: Array, n_axes: int, rng: np.random.Generator) -> Array:
+    """Place labels (n,) so that those with like neighbours lie together: a correspondence analysis."""
+    counts = np.bincount(codes)
+    size = len(counts)
+    scales = (counts + counts.mean()) ** -0.5  # the mean keeps rare labels, whose neighbours are noise, from leading
+    own = np.tile(codes, len(_NEIGHBOURS))
+    others = np.concatenate([np.roll(codes, -lag) for lag in _NEIGHBOURS])
+    slots = others + size * np.arange(len(_NEIGHBOURS)).repeat(len(codes))
+    table = csr_array((scales[own] * scales[others], (own, slots)), (size, size * len(_NEIGHBOURS)))
+    transposed = table.T
+    axes = rng.standard_normal((size, n_axes))
+    for _ in range(8):
+        axes = np.linalg.qr(table @ (transposed @ axes))[0]
+    places = (scales[:, None] * axes * np.linalg.norm(transposed @ axes, axis=0))[codes]
+    places -= places.mean(0)
+    return places / (np.linalg.norm(places) / np.sqrt(len(codes)) or 1.0)
+
+
 def first_guesses(points: Array, restart: Array, n_symbols: int, rng: np.random.Generator) -> Array:
-    """Cut the rows by quantile, by time, by value, and by the level, spread and persistence of their surroundings."""
-    tame = np.clip(points, -4, 4)
+    """Cut the rows by quantile, by time, by value, by size, and by what their surroundings are like."""
+    tame = np.clip(points, -_TAME, _TAME)
     begins = np.flatnonzero(restart)
     lengths = np.diff(begins, append=len(points))
     age = (np.arange(len(points)) - begins.repeat(lengths)) / lengths.repeat(lengths)
-    rank = np.argsort(np.argsort(_main_axis(tame, np.ones(len(tame))), kind="stable")) / len(points)
-    labels = [(share * n_symbols).astype(np.intp) for share in (rank, age)]
-    labels += [_clusters(cloud, n_symbols, rng) for cloud in (points, tame, points)]
-    local = np.hstack([tame, abs(tame), tame * np.roll(tame, 1, axis=0) / 2])
-    labels += [_clusters(uniform_filter1d(local, width, axis=0), n_symbols, rng) for width in (4, 15, 100)]
-    return np.eye(n_symbols)[np.array(labels)].transpose(1, 2, 0)
+    rank = np.argsort(np.argsort(main_axis(tame), kind="stable")) / len(points)
+    unrest = _unrest(points)
+    local = np.hstack([tame, unrest / 2, tame * np.roll(tame, 1, axis=0) / 2])
+    clouds = [points, tame, smoothed(np.hstack([np.arcsinh(100 * points) / 2, unrest]), 5)]
+    clouds += [smoothed(local, width) for width in (4, 15, 100)]
+    by_share = [(share * n_symbols).astype(np.intp) for share in (rank, age)]
+    return np.transpose(by_share + [_clusters(cloud, n_symbols, rng) for cloud in clouds])
 
 
-def regrouped(membership: Array, points: Array, n_guesses: int = 8) -> Array:
-    """From memberships (n, K), merge two symbols that overlap and split a wide one, in the likeliest ways."""
-    mass = membership.sum(0) + 1e-9
-    means = membership.T @ points / mass[:, None]
-    scatter = membership.T @ (points**2).sum(1) - mass * (means**2).sum(1)
-    options = []
-    for i, j in combinations(range(len(mass)), 2):  # Ward's cost of the merger, against the scatter to be split
-        cost = ((means[i] - means[j]) ** 2).sum() / (1 / mass[i] + 1 / mass[j])
-        options += [(cost - scatter[k], i, j, k) for k in np.argsort(-scatter)[:4] if k not in (i, j)]
-    guesses = []
-    for _, i, j, k in sorted(options)[:n_guesses]:
-        guess, side = membership.copy(), _main_axis(points, membership[:, k]) > 0
-        guess[:, i] += guess[:, j]
-        guess[:, j], guess[:, k] = membership[:, k] * side, membership[:, k] * ~side
-        guesses.append(guess)
-    return np.dstack(guesses)
+def further_guesses(points: Array, restart: Array, n_symbols: int, rng: np.random.Generator) -> Array:
+    """Cut the rows in random ways: by their own values, their neighbours', their surroundings and their sequence."""
+    tame = np.clip(points, -_TAME, _TAME)
+    before = np.roll(tame, 1, axis=0)
+    after = np.roll(tame, -1, axis=0)
+    clouds = [tame, tame, np.hstack([tame, before]), np.hstack([tame, after]), smoothed(tame, 3), smoothed(tame, 12)]
+    guesses = [_clusters(cloud * rng.exponential(size=cloud.shape[1]), n_symbols, rng) for cloud in clouds]
+    for guess in guesses:  # EM is slow to give a symbol a label that it has never had
+        is_blurred = rng.random(len(guess)) < 0.2
+        guess[is_blurred] = rng.integers(n_symbols, size=is_blurred.sum())
+    guesses.append(rng.integers(n_symbols, size=len(points)))
+    stretch = np.cumsum(restart) if restart.sum() > n_symbols else np.arange(len(points)) // 20
+    guesses.append(rng.integers(n_symbols, size=stretch[-1] + 1)[stretch])
+    return np.transpose(guesses)
 
 
-def renamed(membership: Array, rng: np.random.Generator, n_guesses: int = 48) -> Array:
-    """From memberships (n, K), give the groups other symbols: in every way if there are few, else by swaps."""
-    size = membership.shape[1]
-    if size <= 4:
-        return membership[:, np.array(list(permutations(range(size)))[1:]).T]
-    pairs = rng.permutation(list(combinations(range(size), 2)))[:n_guesses]
-    orders = np.tile(np.arange(size), (len(pairs), 1))
+def renamed(symbols: Array, n_symbols: int, rng: np.random.Generator) -> Array:
+    """From one guess (n,), give the groups other symbols: in every way if there are few, else by swaps."""
+    if n_symbols <= 4:
+        return np.array(list(permutations(range(n_symbols)))[1:]).T[symbols]
+    pairs = rng.permutation(list(combinations(range(n_symbols), 2)))[:_MAX_RENAMINGS]
+    orders = np.tile(np.arange(n_symbols), (len(pairs), 1))
     np.put_along_axis(orders, pairs, pairs[:, ::-1], axis=1)
-    return membership[:, np.vstack([orders, np.arange(size)[::-1]]).T]
+    return np.vstack([orders, np.arange(n_symbols)[::-1]]).T[symbols]
 
 
-def _main_axis(points: Array, weights: Array) -> Array:
-    """Return each point's place along the weighted first principal axis, signed to rise with the columns."""
-    offsets = points - weights @ points / (weights.sum() + 1e-9)
-    axis = np.linalg.eigh(offsets.T * weights @ offsets)[1][:, -1]
+def smoothed(points: Array, width: int) -> Array:
+    """Return moving averages down the rows."""
+    return uniform_filter1d(points, width, axis=0)
+
+
+def main_axis(points: Array) -> Array:
+    """Return each point's place along the first principal axis, signed to rise with the columns."""
+    offsets = points - points.mean(0)
+    axis = np.linalg.eigh(offsets.T @ offsets)[1][:, -1]
     return offsets @ axis * (1 if axis.sum() >= 0 else -1)
+
+
+def _unrest(points: Array) -> Array:
+    """Return the log length (n, 1) of each step, in which regimes a power of ten apart are alike at any scale."""
+    steps = np.linalg.norm(points - np.roll(points, 1, axis=0), axis=1, keepdims=True)
+    return np.log(steps + steps[steps > 0].min(initial=1.0))
 
 
 def _clusters(points: Array, size: int, rng: np.random.Generator) -> Array:
     """Return labels (n,) by greedy k-means++ seeding, numbered by first coordinate. EM does Lloyd's part later."""
-    seeds, lengths = [rng.integers(len(points))], (points**2).sum(1)
+    seeds = [rng.integers(len(points))]
+    lengths = (points**2).sum(1)
     distances = ((points - points[seeds[0]]) ** 2).sum(1)
     for _ in range(size - 1):
         edges = np.cumsum(distances + 1e-300)
         options = np.searchsorted(edges, rng.random(3 + size // 3) * edges[-1])
         after = np.clip(lengths[options, None] + lengths - 2 * points[options] @ points.T, 0, distances)
         best = after.sum(1).argmin()
-        seeds, distances = [*seeds, options[best]], after[best]
+        seeds.append(options[best])
+        distances = after[best]
     return vq(points, points[seeds][np.argsort(points[seeds, 0])], check_finite=False)[0]

@@ -74,14 +74,19 @@ class Observations(NamedTuple):
         known = None if self.known is None else self.known[index]
         return Observations(rows, usable, np.r_[True, sequence[1:] > sequence[:-1]], known)
 
-    def subsample(self, size: int) -> "Observations":
-        """Return about `size` rows in stretches, with the extreme values among them; or `self`, if it is no larger."""
+    def subsample(self, size: int, wanted: Array | None = None) -> "Observations":
+        """Return about `size` rows in stretches; or `self`, if it is no larger.
+
+        Further stretches hold the extreme values, and as many of the `wanted` rows as fit in half that size.
+        """
         n_rows = len(self.rows)
         if n_rows < 1.5 * size or self.known is not None:  # a seam between known symbols may be impossible
             return self
         values = self.rows[:, 0, :4]
         extremes = [np.argmax(column == pick.reduce(column)) for column in values.T for pick in (np.fmin, np.fmax)]
         begins = np.linspace(0, n_rows - _PIECE, size // _PIECE).astype(np.intp)
+        if wanted is not None:
+            begins = np.r_[begins, wanted[: len(begins) // 2] - _PIECE // 2]
         index = np.r_[
             np.add.outer(begins, np.arange(_PIECE)).ravel(), np.add.outer(extremes, np.arange(-20, 20)).ravel()
         ]

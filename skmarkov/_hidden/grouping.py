@@ -1,0 +1,190 @@
+"""How a fit groups the rows: where it explains them badly, and which symbols it should split or give up.
+
+All is measured in nats of the loss, or within one symbol's rows, so no one scale decides.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from skmarkov._draws import take
+from skmarkov._hidden.guesses import main_axis, smoothed
+from skmarkov._hidden.model import HiddenModel
+from skmarkov._hidden.observations import Observations
+from skmarkov._recursions import Recursion, Trellis
+from skmarkov._typing import Array, Draws
+
+_WIDTHS = (8, 32, 128, 512)  # of the stretches that are tested for misfit
+_ALARM = 5.0  # standard errors
+_WILD = 20.0  # standard deviations of a row's loss: 5.4 of a normal value
+_STEP_INFLATION = 1.17  # of the spread of a sum of steps, since neighbouring steps share a row
+_LEAST_ROWS = 8  # of a symbol that may be split
+_N_CUTS = 8
+_CUT_STEPS = 4
+_TWO_SIDES = Trellis.of(np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), np.arange(2))
+
+
+class Move(NamedTuple):
+    """Give up the symbol `freed`, which leaves the guess `without` (n,), and use it for one `side` (n,) of `split`."""
+
+    profit: float
+    split: int
+    side: Array
+    freed: int
+    without: Array
+
+
+class Grouping:
+    """One path of `symbols` (n,), drawn under the parameters at a point.
+
+    If they are right, each symbol's rows are then independent draws from its law, even where symbols overlap.
+    """
+
+    def __init__(self, model: HiddenModel, point: Array, data: Observations, rng: np.random.Generator) -> None:
+        self.model = model
+        self.data = data
+        self.draws = model.space.constrain(point[None])
+        states = model.recursion(self.draws, data).draw_paths(np.zeros(1, np.intp), rng)[0][:, 0]
+        self.symbols = model.symbol[states]
+        self.windows = model.window[states]
+        self.surprise = self._own_losses(self.draws)[:, 0]
+
+    def _own_losses(self, draws: Draws) -> Array:
+        """Return each row's loss (n, m) under its own window."""
+        losses = self.model.losses(draws, self.data.usable)
+        step = 1 + 2**16 // len(self.model.dynamics.windows)
+        blocks = (slice(begin, begin + step) for begin in range(0, len(self.windows), step))
+        return self.model.beta * np.vstack([losses(at)[np.arange(len(own := self.windows[at])), own] for at in blocks])
+
+    def _standardised(self, column: Array) -> Array:
+        """Give a column (n,) mean 0 and variance 1 within each symbol; NaN becomes 0."""
+        is_seen = np.isfinite(column)
+        counts = np.maximum(np.bincount(self.symbols, is_seen), 1)
+        column = np.where(is_seen, column, 0)
+        offsets = is_seen * (column - (np.bincount(self.symbols, column) / counts)[self.symbols])
+        spreads = np.sqrt(np.bincount(self.symbols, offsets**2) / counts)
+        is_varied = spreads > 1e-12 * np.bincount(self.symbols, abs(column)) / counts  # by more than rounding
+        return offsets / np.where(is_varied, spreads, np.inf)[self.symbols]
+
+    def misfits(self, is_label: Array) -> Array:
+        """Return a row of each stretch that is unlike the other rows of its symbols, the worst first."""
+        values = self.data.usable[:, 0]
+        surprise = self._standardised(np.where(np.isnan(values).all(1), np.nan, self.surprise))
+        independent = np.flatnonzero(~is_label & (self.model.loss.n_lags == 0))
+        rows = [np.flatnonzero(surprise > _WILD)]
+        scores = [surprise[rows[0]]]
+        for column in chain([surprise], (self._standardised(values[:, d]) for d in independent)):
+            steps = np.where(column * np.roll(column, 1) == 0, np.nan, np.sqrt(abs(column - np.roll(column, 1))))
+            for series in column, self._standardised(steps) / _STEP_INFLATION:
+                for middles, errors in _scan(series):
+                    rows.append(middles)
+                    scores.append(errors)
+        return np.concatenate(rows)[np.argsort(-np.concatenate(scores))]
+
+    def removals(self, count: int) -> tuple[Array, Array]:
+        """Return the `count` symbols that look least needed, and guesses (n, count) that pass their visits on."""
+        size = self.model.n_symbols
+        begins = np.flatnonzero(self.data.restart | (np.diff(self.symbols, prepend=-1) != 0))
+        owners = self.symbols[begins]
+        losses = self.model.losses(self.draws, self.data.usable, self.data.known)(slice(None))[..., 0]
+        of_windows = np.add.reduceat(np.minimum(losses, 1e100), begins)
+        last = self.model.dynamics.windows[:, -1]
+        of_visits = np.transpose([of_windows[:, last == k].min(1, initial=1e100) for k in range(size)])
+        is_own = owners[:, None] == np.arange(size)
+        of_others = np.where(is_own, np.inf, of_visits)
+        moves = 0.5 + np.bincount(size * self.symbols[:-1] + self.symbols[1:], minlength=size**2).reshape(size, size)
+        of_moves = -np.log(moves / moves.sum(1, keepdims=True))
+        of_joins = of_moves[np.roll(owners, 1)] + of_moves.T[np.roll(owners, -1)]
+        heirs = (of_others + of_joins).argmin(1).repeat(np.diff(begins, append=len(self.symbols)))
+        removed = np.argsort(np.bincount(owners, of_others.min(1) - of_visits[is_own], size))[:count]
+        return removed, np.where(self.symbols[:, None] == removed, heirs[:, None], self.symbols[:, None])
+
+    def splits(self, points: Array) -> tuple[Array, Array]:
+        """Cut every symbol's rows in two, in several ways: return the gains (K, cuts) in nats, and the sides (n, cuts).
+
+        Each cut starts a chain of two states on that symbol's rows alone, which takes a few EM steps.
+        """
+        size = self.model.n_symbols
+        members = {k: np.flatnonzero(self.symbols == k) for k in range(size)}
+        members = {k: rows for k, rows in members.items() if len(rows) >= _LEAST_ROWS}
+        sides = np.zeros((len(points), _N_CUTS))
+        for rows in members.values():
+            sides[rows] = _cuts(points, rows, self.surprise[rows])
+        is_own = self.symbols[:, None, None] == np.arange(size)[:, None]
+        whole = self._own_losses(self._fitted(is_own.astype(float)))[:, 0]
+        gains = np.full((size, _N_CUTS), -np.inf)
+        for _ in range(_CUT_STEPS):
+            losses = self._own_losses(self._fitted(is_own * np.hstack([1 - sides, sides])[:, None]))
+            for k, rows in members.items():
+                begins_visit = self.data.restart[rows] | (np.diff(rows, prepend=-2) > 1)
+                evidence, sides[rows] = _two_states(losses[rows].reshape(-1, 2, _N_CUTS), sides[rows], begins_visit)
+                gains[k] = evidence + whole[rows].sum()
+        return np.nan_to_num(gains, nan=-np.inf), sides > 0.5
+
+    def after(self, moves: list[Move], count: int) -> list[Array]:
+        """Return up to `count` guesses (n,): after each of the first moves, and after all that profit and agree."""
+        together = self.symbols
+        touched: set[int] = set()
+        for move in takewhile(lambda move: move.profit > 0, moves):
+            heirs = move.without[self.symbols == move.freed]
+            if touched.isdisjoint([move.split, move.freed, *np.unique(heirs)]):
+                guess = self._after(move)
+                together = np.where(guess != self.symbols, guess, together)
+                touched |= {move.split, move.freed}
+        return ([together] * (len(touched) > 2) + [self._after(move) for move in moves[:count]])[:count]
+
+    def _after(self, move: Move) -> Array:
+        return np.where((self.symbols == move.split) & move.side, move.freed, move.without)
+
+    def _fitted(self, weights: Array) -> Draws:
+        """Return the parameters with the loss's fitted to each of the weightings (n, K, m)."""
+        space = self.model.space
+        estimate = self.model.loss.estimate(self.data.usable, weights, None)
+        admitted = {name: space[name].constrain(space[name].unconstrain(estimate[name])) for name in estimate}
+        return take(self.draws, [0] * weights.shape[2]) | admitted
+
+
+def _scan(series: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield the middles of the stretches in which a standardised series strays from 0, and by how many errors."""
+    tame = np.clip(series, -3, 3)
+    sums = np.cumsum(tame - tame.mean())
+    for width in _WIDTHS:
+        ends = sums[:: width // 2]
+        errors = abs(ends[2:] - ends[:-2]) / np.sqrt(width)
+        is_diffuse = np.sum(errors**2 - 1) > _ALARM * np.sqrt(3 * len(errors))
+        stretches = np.flatnonzero(errors > (_ALARM / 2 if is_diffuse else _ALARM))
+        yield (stretches + 1) * (width // 2), errors[stretches]
+
+
+def _cuts(points: Array, rows: Array, surprise: Array) -> Array:
+    """Cut some rows by value, by loss, by their surroundings and by their neighbours: (len(rows), cuts) of Booleans."""
+    offsets = points[rows] - np.median(points[rows], axis=0)
+    own = np.clip(offsets / (abs(offsets).mean(0) + 1e-300), -4, 4)
+    rank = (np.argsort(np.argsort(surprise, kind="stable")) + 0.5) / len(rows) - 0.5
+    traits = np.c_[own, 4 * rank, own * np.roll(own, 1, axis=0) / 2]
+    visit = np.cumsum(np.diff(rows, prepend=rows[0]) > 1)
+    before = rows[np.searchsorted(visit, visit)] - 1
+    after = (rows[np.searchsorted(visit, visit, side="right") - 1] + 1) % len(points)
+    neighbours = np.hstack([points[before], points[after]])
+    far = main_axis(smoothed(traits, 25))
+    is_odd = far * np.sign(far[abs(far).argmax()]) > 0.75 * abs(far).max()
+    by_axis = [main_axis(cloud) > 0 for cloud in (offsets, smoothed(own, 4), neighbours)]
+    by_loss = [smoothed(rank, 4) > 0, smoothed(rank, 16) > 0, rank > 0.47]
+    return np.transpose([*by_axis, far > 0, is_odd, *by_loss])
+
+
+def _two_states(losses: Array, sides: Array, restart: Array) -> tuple[Array, Array]:
+    """Take an E step for chains that move as `sides` (n, m) do: return their log evidence (m,) and new sides."""
+    laws = np.stack([1 - sides, sides], axis=1)
+    later = np.flatnonzero(~restart)
+    moves = 1 + np.einsum("tim,tjm->jim", laws[later - 1], laws[later])
+    start = 1 + laws[restart].sum(0)
+    probability = (moves / moves.sum(0)).reshape(4, -1)
+    recursion = Recursion(_TWO_SIDES, probability, start / start.sum(0), losses.__getitem__, restart, 1.0)
+    evidence = np.zeros(sides.shape[1])
+    for block, smoothed_laws in recursion.backward():
+        evidence += block.total
+        laws[block.rows] = smoothed_laws
+    return evidence, laws[:, 1]
