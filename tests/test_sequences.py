@@ -4,11 +4,14 @@ import enum
 import io
 import subprocess
 import sys
+import warnings
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
@@ -180,7 +183,7 @@ def test_a_respelled_label_is_unseen_with_a_warning(X, known):
 
 @pytest.mark.parametrize("wrap", [np.array, pd.Series, pl.Series, pd.DataFrame, pl.DataFrame])
 def test_a_list_is_several_sequences(wrap):
-    table = fit([wrap([0.5, 1.5]), wrap([2]), wrap([3.5, 4.5, 5.5])], y=[0, 0, 1])
+    table = fit([wrap([0.5, 1.5]), wrap([2]), wrap([3.5, 4.5, 5.5])])
     assert table.offsets.tolist() == [0, 2, 3, 6]
     assert [part.tolist() for part in table.restore(table.numbers()[:, 0])] == [[0.5, 1.5], [2], [3.5, 4.5, 5.5]]
 
@@ -218,6 +221,60 @@ def test_long_frames(frame, ids, interleaved):
     assert_array_equal(table.numbers()[:, 0], np.concatenate(sequences))
     assert_array_equal(table.restore(table.numbers())[:, 0], x)
     assert_array_equal(table.align(x).numbers(), table.numbers())
+
+
+HUGE = 2**60
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (HUGE + 1, HUGE),
+        (Decimal(HUGE + 1), Decimal(HUGE)),
+        (UUID(int=2), UUID(int=1)),
+        (DAYS[1].date(), DAYS[0].date()),
+        (DAYS[1].tz_localize("UTC"), DAYS[0].tz_localize("UTC")),
+        ("b", "a"),
+    ],
+    ids=["huge", "decimal", "uuid", "date", "zoned", "text"],
+)
+@pytest.mark.parametrize("frame", [lambda data: pd.DataFrame(data, dtype=object), pl.DataFrame, pa.table])
+def test_any_ids_and_empty_rows_in_a_long_table(frame, first, second):
+    X = frame({"id": [first, second, None, first, None], "x": [0.5, 1.5, None, 2.5, None]})
+    table = fit(X, sequence_column="id")
+    assert (table.offsets.tolist(), table.ids.tolist()) == ([0, 2, 3], [first, second])
+    assert_array_equal(table.numbers()[:, 0], [0.5, 2.5, 1.5])
+    assert_array_equal(table.restore(np.array([1, 2, 3])), [1, 3, nan, 2, nan])
+    assert table.restore(np.array(list("abc"))).tolist() == ["a", "c", None, "b", None]
+    assert_array_equal(table.align([1, 3, None, 2, None]).numbers()[:, 0], [1, 2, 3])
+
+
+@pytest.mark.parametrize("wrap", [list, pl.Series, pa.array, lambda values: pd.Series(values, dtype="Int64")])
+def test_a_gap_merges_no_huge_labels(wrap):
+    X = wrap([HUGE + 1, None, HUGE])
+    assert encode(read(X)) == ([HUGE, HUGE + 1], [1, -1, 0])
+    if wrap is not list:
+        assert encode(read([X, X])) == ([HUGE, HUGE + 1], [1, -1, 0] * 2)
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+@pytest.mark.parametrize("values", [WORDS, INTEGERS])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda x: x, lambda x: pa.chunked_array([x]), lambda x: pa.table({"x": x}), lambda x: pa.record_batch({"x": x})],
+    ids=["array", "chunked", "table", "batch"],
+)
+def test_arrow_keeps_its_gaps(wrap, values, encoded):
+    X = wrap(pa.array(values).dictionary_encode() if encoded else pa.array(values))
+    labels = sorted(set(values) - {None})
+    assert encode(fit(X)) == (labels, CODES)
+    assert encode(fit([X, X])) == (labels, CODES * 2)
+    assert read([X, X]).offsets.tolist() == [0, 5, 10]
+
+
+def test_none_stands_for_a_whole_unknown_sequence():
+    table = read([np.zeros(2), np.zeros(1), np.zeros(2)])
+    assert table.align([None, ["b"], np.array(["a", "b"])]).codes(0, ["a", "b"]).tolist() == [-1, -1, 1, 0, 1]
 
 
 @pytest.mark.parametrize("X", [np.zeros((2, 2, 1)), [np.zeros(2), np.zeros(2)]])
@@ -274,7 +331,8 @@ def test_unreadable_input(X, error, message):
         (np.ones((2, 2)), "needs X to be one data frame"),
         (pd.DataFrame({"ID": [1], "x": [1]}), "not among the columns"),
         (pd.DataFrame({"id": [1]}), "only its sequence column"),
-        (pl.DataFrame({"id": [1, None], "x": [1, None]}), "missing in 1 row.*position 1"),
+        (pl.DataFrame({"id": [1, None], "x": [1, 2]}), "missing in 1 row.*position 1"),
+        (pd.DataFrame({"id": [None], "x": [None]}), "missing in 1 row"),
     ],
 )
 def test_bad_sequence_column(X, message):
@@ -319,6 +377,61 @@ def test_lengths_in_the_place_of_y(y):
         fit(np.ones((200, 1)), y)
 
 
+def test_a_second_argument_is_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="y, is ignored.*symbols="):
+        fit(np.ones((200, 1)), np.zeros(200))
+
+
+def spaced(index):
+    return pd.DataFrame({"x": np.random.default_rng(0).normal(size=len(index))}, index=index)
+
+
+YEAR = pd.date_range("2021-01-01", "2021-12-31")
+WORKING = YEAR[YEAR.day_of_week < 5].delete([0, 11, 32, 65, 106, 130, 176, 234, 255])
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        YEAR,
+        WORKING,
+        WORKING.tz_localize("Europe/London"),
+        WORKING.strftime("%Y-%m-%d"),
+        pd.Index(WORKING.date),
+        YEAR[~YEAR.day_of_week.isin([4, 5])],
+        *(pd.DatetimeIndex(list(pd.date_range("2021", periods=30, freq=step))) for step in ("MS", "BME", "QE", "YS")),
+        pd.DatetimeIndex(list(pd.date_range("2021-10-30", periods=72, freq="h", tz="Europe/Paris"))),
+        pd.period_range("2021-01", periods=30, freq="M"),
+        pd.to_timedelta(np.arange(50) + np.random.default_rng(0).uniform(0, 0.1, 50), unit="s"),
+        pd.Index(range(1900, 2000, 5), name="year"),
+        pd.MultiIndex.from_product([[1999, 2000], range(1, 13)], names=["year", "month"]),
+        pd.Index([1, 5, 90]),
+    ],
+)
+def test_even_steps_pass(index):
+    assert fit(spaced(index)).n_rows == len(index)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        YEAR[[0, 1, 30, 34, 300]],
+        YEAR.delete(100),
+        YEAR[[0, 1, 1, 2, 3]],
+        WORKING.delete(range(50, 70)),
+        WORKING[np.random.default_rng(0).random(len(WORKING)) < 0.7],
+        YEAR.delete(100).strftime("%Y-%m-%d"),
+        pd.period_range("2021-01", periods=30, freq="M").delete(7),
+        pd.Index([1900, 1901, 1902, 1910], name="year"),
+    ],
+)
+def test_uneven_steps_get_a_warning(index):
+    X = spaced(index)
+    for given, column in (X, None), (X["x"], None), ([X, X], None), (pd.concat([X.assign(k=1), X.assign(k=2)]), "k"):
+        with pytest.warns(UserWarning, match="unevenly spaced.*row of NaN"):
+            fit(given, sequence_column=column)
+
+
 def test_wide_panels():
     panel = np.random.default_rng(0).integers(3, size=(30, 5))
     words = np.array(["well", "ill", "dead"])[panel]
@@ -340,17 +453,15 @@ def test_wide_panels():
         (["$1,200", "$900"], "numbers read as text"),
         (["1", "2", "?", "1"], "numbers read as text"),
         ([str(900 + 7 * (i % 40)) for i in range(100)], "numbers read as text"),
-        (["header", *"121" * 10], "header row"),
         (["2020-01-01", "2020-01-02"], "dates"),
         (["31/01/2020", "01/02/2020"], "dates"),
-        (["1954Q3", "1954Q4"], "dates"),
+        ([f"{1954 + i // 4}Q{1 + i % 4}" for i in range(24)], "dates"),
+        ([f"{month} {year}" for year in range(2000, 2012) for month in ("janv.", "juil.")], "dates"),
+        ([f"{i / 4} ₹" for i in range(8)], "numbers read as text"),
+        ([f"{i % 40} km/h" for i in range(100)], "numbers read as text"),
         ([f"row{i}" for i in range(30)], "30 different labels in 30 rows"),
         (["ACGTTGCA", "GGATC"], "each string is a whole sequence"),
-        (["wet", "Wet", "dry"], "'Wet' and 'wet'"),
-        (["caf\u00e9", "cafe\u0301"], "typography"),
-        (["rain", *["0", "1-5", "6+"] * 10], "header row"),
-        (list("ACGTacgt"), "letter case"),
-        (["wet", "NA", "wet"], "marks a missing value"),
+        ([f"{'E' * i:T<72}" for i in range(40)] + ["E" * 72] * 15, "each string is a whole sequence"),
     ],
 )
 @frames
@@ -363,6 +474,33 @@ def test_doubtful_text_is_refused_until_declared(frame, values, message):
 
 
 @pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["header", *"121" * 10], "'header', which occurs only at the edge"),
+        (["rain", *["0", "1-5", "6+"] * 10], "header row"),
+        ([*["wet", "dry"] * 20, "Source: the weather office"], "footnote"),
+        (["wet", "Wet", "dry"], "'Wet' and 'wet'"),
+        (["caf\u00e9", "cafe\u0301"], "typography"),
+        (list("ACGTacgt"), "letter case"),
+        (["wet", "NA", "wet"], "marks a missing value"),
+        (["wet", "?", "wet"], "marks a missing value"),
+        ([f"{i % 25} min" for i in range(500)], "numbers read as text"),
+    ],
+)
+def test_text_that_may_be_meant_gets_a_warning_until_declared(values, message):
+    with pytest.warns(UserWarning, match=message):
+        assert fit(values).labels(0).tolist() == sorted(set(values))
+    fit(pd.Categorical(values, ordered=True))
+
+
+def test_prose_may_hold_any_word_in_any_case():
+    text = """The null hypothesis is the claim that the effect is nil, and a test rejects the null when the data are far
+    from it. The power of a test is the chance that it does so when the claim is false, which grows with the sample."""
+    assert {"The", "the", "null"} < set(fit(text.split()).labels(0))
+    assert {"T", "t", " "} < set(fit(list(text)).labels(0))
+
+
+@pytest.mark.parametrize(
     "labels",
     [
         ["01", "1", "2"],
@@ -370,6 +508,9 @@ def test_doubtful_text_is_refused_until_declared(frame, values, message):
         ["1", "2", "3", "dead"],
         ["None", "mild"],
         list("ACGT-"),
+        ["2.5 mg", "5 mg", "10 mg"],
+        ["+", "-"],
+        [f"E{i}.9" for i in range(50)],
         [str(i) for i in range(100)],
     ],
 )
@@ -387,14 +528,13 @@ def test_a_space_among_letters_is_a_label(blank):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (",x\n0,1.5\n1,2.5\n", "had no name"),
-        ("Rain in Alofi,\nday,rain\n1,2.5\n", "title stands above the header"),
         ("year;x\n1900;13\n1901;14\n", "';' as the separator"),
-        ("year,x\n1900,13\n1901,14\n1903,8\n", "'year' of X looks like a date"),
-        ("Year,x\n1903,13\n1901,14\n1900,8\n", "'Year' of X looks like a date"),
-        ("jahr,x\n" + "".join(f"{1900 + i},{i % 3}\n" for i in range(12)), "'jahr' of X looks like a date"),
-        ("patient_id,x\n7,1\n9,2\n7,1\n", "sequence_column='patient_id'"),
-        ("id ,x\n7,1\n9,2\n7,1\n", "sequence_column='id '"),
+        ("year,x\n" + "".join(f"{2020 - i**2},{i % 3}\n" for i in range(12)), "'year' of X never returns"),
+        ("jahr,x\n" + "".join(f"{1900 + i},{i % 3}\n" for i in range(12)), "'jahr' of X never returns"),
+        ("id ,x\n" + "".join(f"{7 + i // 12},{i % 3}\n" for i in range(24)), "sequence_column='id '"),
+        ("who,x\n" + "".join(f"{i // 3},{i % 3}\n" for i in range(30)), "sequence_column='who'"),
+        ("from,a,b\na,5,1\nb,2,7\n", "fit_counts"),
+        (",1,2,3\n1,5,1,0\n2,2,7,1\n", "fit_counts"),
         ("x\n" + "3\n1\n" * 5 + "20\n", "ends in 20, the sum"),
         ("x,notes\n1.5,\n2.5,\n", "'notes' of X has no value"),
     ],
@@ -402,6 +542,60 @@ def test_a_space_among_letters_is_a_label(blank):
 def test_exports_that_need_a_fix(read_csv, text, message):
     with pytest.raises(ValueError, match=message):
         fit(read_csv(io.StringIO(text)))
+
+
+@readers
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (",x\n4,1.5\n1,2.5\n", "had no name"),
+        ("Rain in Alofi,\nday,rain\nMonday,wet\n", "title stands above the header"),
+        ("year,x\n1900,13\n1901,14\n1903,8\n", "'year' of X never returns"),
+        ("zeit,x\n" + "".join(f"{i**1.5},{i % 3}\n" for i in range(30)), "'zeit' of X never returns"),
+        ("patient_id,x\n7,1\n9,2\n7,1\n", "sequence_column='patient_id'"),
+        ("subject,x\n" + "".join(f"{'cab'[i // 10]},{i % 3}\n" for i in range(30)), "sequence_column='subject'"),
+    ],
+)
+def test_exports_that_may_need_a_fix(read_csv, text, message):
+    with pytest.warns(UserWarning, match=message):
+        fit(read_csv(io.StringIO(text)))
+
+
+@frames
+@pytest.mark.parametrize("name", ["trial", "session", "user", "subject", "time", "day", "period", "a|b", "index"])
+def test_a_name_alone_refuses_nothing(frame, name):
+    counts = np.random.default_rng(0).poisson(5, size=(50, 2))
+    assert fit(frame({name: counts[:, 0], "x": counts[:, 1]})).n_columns == 2
+    assert fit(frame({name: counts[:, 0]})).n_columns == 1
+
+
+@frames
+def test_flags_are_variables(frame):
+    flags = np.random.default_rng(0).random((3, 40)) < 0.5
+    assert fit(frame({"cough": flags[0], "fever": flags[1]})).kinds == ("label", "label")
+    answers = np.where(flags, "yes", "no")
+    assert fit(frame({"cough": answers[0], "fever": answers[1]})).n_columns == 2
+    with pytest.warns(UserWarning, match="wide panel"):
+        fit(frame(dict(zip(["cough", "fever", "rash"], answers, strict=True))))
+
+
+def test_a_table_of_counts_is_no_series():
+    moves = pd.Series(list("abcabbacd"))
+    for counts in (pd.crosstab(moves, moves.shift(-1)), pd.crosstab(moves.map(ord), moves.map(ord).shift(-1))):
+        for table in (counts, counts[::-1], counts / 3):
+            with pytest.raises(ValueError, match="fit_counts"):
+                fit(table)
+    assert fit(pd.DataFrame(np.random.default_rng(0).normal(size=(3, 3)))).n_rows == 3
+
+
+@pytest.mark.parametrize("n_headers", [1, 2])
+@readers
+def test_a_stray_row_of_a_long_table_is_named(read_csv, n_headers):
+    rows = "".join(f"{i // 10},{'ab'[i % 3 % 2]}\n" for i in range(50))
+    with pytest.warns(UserWarning, match="'state', which repeats the header"):
+        fit(read_csv(io.StringIO(("who,state\n" + rows) * (1 + n_headers))), sequence_column="who")
+    with pytest.warns(UserWarning, match="'Zustand', which is in no move"):
+        fit(read_csv(io.StringIO(f"who,state\n{rows}Person,Zustand\n")), sequence_column="who")
 
 
 def test_decimal_commas_that_split_a_row():
@@ -418,7 +612,7 @@ def test_an_untidy_export_gives_the_clean_result(read_csv):
 @frames
 def test_a_clock_is_found_within_sequences(frame):
     X = {"id": [1, 1, 1, 2, 2], "years": [0.0, 1.1, 2.3, 0.0, 0.9], "state": [1, 2, 2, 1, 3]}
-    with pytest.raises(ValueError, match="'years' of X looks like a date"):
+    with pytest.warns(UserWarning, match="'years' of X never returns"):
         fit(frame(X), sequence_column="id")
     assert fit(frame(X | {"years": [0.4, 1.1, 0.3, 0.2, 0.9]}), sequence_column="id").n_columns == 2
 
@@ -451,8 +645,8 @@ class Centre(TransformerMixin, BaseEstimator):
         return table.restore(table.numbers() - self.mean_)
 
 
-@pytest.mark.filterwarnings("ignore:X reads as one sequence")
 def test_scikit_learn_accepts_an_estimator_built_on_tables():
+    warnings.filterwarnings("ignore", "X reads as one sequence|The second argument")
     assert {result["status"] for result in estimator_checks.check_estimator(Centre())} == {"passed"}
     estimator_checks.check_dataframe_column_names_consistency("Centre", Centre())
 

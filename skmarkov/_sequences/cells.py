@@ -6,10 +6,10 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_into_dataframe, is_into_series
+from narwhals.dependencies import get_pyarrow, is_into_dataframe, is_into_series
 from scipy.sparse import issparse
 
-from skmarkov._sequences.columns import MISSING, Column, Labels, as_column, expand
+from skmarkov._sequences.columns import EXACT, MISSING, Column, Labels, as_column, expand, is_gap
 from skmarkov._typing import Array
 
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
@@ -39,7 +39,23 @@ def _is_categorical(X: Any) -> bool:
 
 def is_sequence(item: Any) -> bool:
     """Tell an array, Series or frame from a plain list or a single value."""
-    return bool(getattr(item, "shape", ()))
+    return bool(getattr(item, "shape", ())) or _is_arrow(item)
+
+
+def _is_arrow(X: Any) -> bool:
+    pa = get_pyarrow()
+    return pa is not None and isinstance(X, pa.Array | pa.ChunkedArray | pa.RecordBatch | pa.Table)
+
+
+def chunked(X: Any) -> Any:
+    """Return an Arrow array or batch as the chunked type that narwhals reads, and anything else as it is."""
+    if not _is_arrow(X):
+        return X
+    return (
+        get_pyarrow().table(X)
+        if hasattr(X, "schema")
+        else get_pyarrow().chunked_array(getattr(X, "chunks", [X]), X.type)
+    )
 
 
 def is_collection(X: Any) -> bool:
@@ -59,6 +75,8 @@ def as_array(X: Any, source: str) -> Array:
         return X
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         return np.where(X.mask, np.nan if X.dtype.kind in "iuf" else np.array(None), X.data)
+    if _is_arrow(X):  # its own conversion fills the gaps of a dictionary with a label
+        return _as_objects(chunked(X))
     if issparse(X):
         raise TypeError(f"Sparse data is not supported: pass {source}.toarray().")
     if isinstance(X, str | bytes):
@@ -74,6 +92,13 @@ def as_array(X: Any, source: str) -> Array:
         f"{source} must be an array, a list, a Series or a data frame, not a {type(X).__name__}. "
         "Collect a lazy frame or an iterator first."
     )
+
+
+def _as_objects(X: Any) -> Array:
+    """Return a frame's or a Series' values exactly, as Python objects."""
+    data = nw.from_native(X, allow_series=True)
+    values = data.to_list() if isinstance(data, nw.Series) else [column.to_list() for column in data.iter_columns()]
+    return np.array(values, object).T
 
 
 def _from_lists(X: Sequence[Any], source: str) -> Array:
@@ -96,6 +121,7 @@ def check_shape(shape: tuple[int, ...], source: str) -> None:
 
 def from_one(X: Any, source: str) -> Cells:
     """Read a container that is not a list of sequences."""
+    X = chunked(X)
     if not has_schema(X):
         return from_array(as_array(X, source), source)
     data = nw.new_series("", X, backend="pandas") if _is_categorical(X) else nw.from_native(X, allow_series=True)
@@ -118,9 +144,9 @@ def from_array(values: Array, source: str, names: list[str] | None = None, decla
 def from_series(title: str, series: nw.Series[Any]) -> Column:
     """Read one column. Text is hashed by the frame's own library, and only the distinct values come to Python."""
     dtype = series.dtype
-    if dtype.is_nested():
+    if dtype.is_nested() or _would_round(series):
         return as_column(title, np.fromiter(series.to_list(), object))
-    if dtype not in _TEXT or getattr(series.to_native(), "dtype", None) is np.dtype(object):
+    if dtype not in _TEXT or _holds_objects(series):
         return as_column(title, series.to_numpy())
     present = series.drop_nulls()
     distinct = present.unique().to_list()
@@ -132,6 +158,32 @@ def from_series(title: str, series: nw.Series[Any]) -> Column:
     return expand(as_column(title, np.fromiter(distinct, object), dtype == nw.Enum).encoded, index)
 
 
+def _would_round(series: nw.Series[Any]) -> bool:
+    """Tell whether a gap would turn integers into floats that cannot hold them."""
+    has_gaps = series.dtype.is_integer() and 0 < series.null_count() < len(series)
+    return has_gaps and max(int(series.max()), -int(series.min())) >= EXACT
+
+
+def from_ids(title: str, series: nw.Series[Any]) -> Labels:
+    """Read a column whose values need only be told apart, so that dates, UUIDs or tuples will do."""
+    dtype = series.dtype
+    if dtype.is_temporal():
+        return from_series(title, series.rank("dense")).encoded
+    if dtype.is_integer() or dtype.is_float() or (dtype in _TEXT and not _holds_objects(series)):
+        return from_series(title, series).encoded
+    values = series.to_list()
+    positions = dict.fromkeys(values, MISSING)
+    ids: dict[Any, int] = {}
+    for value in positions:
+        if not is_gap(cleaned := value.strip() if isinstance(value, str) else value):
+            positions[value] = ids.setdefault(cleaned, len(ids))
+    return Labels(title, np.fromiter(ids, object), np.fromiter(map(positions.__getitem__, values), np.int64))
+
+
+def _holds_objects(series: nw.Series[Any]) -> bool:
+    return getattr(series.to_native(), "dtype", None) is np.dtype(object)
+
+
 def from_many(items: Sequence[Any], source: str) -> tuple[Cells, Array]:
     """Join a list of sequences end to end. Return the cells and each sequence's length."""
     for i, item in enumerate(items):
@@ -140,10 +192,13 @@ def from_many(items: Sequence[Any], source: str) -> tuple[Cells, Array]:
                 f"{source}[0] is a sequence but {source}[{i}] is a {type(item).__name__}. "
                 "For several sequences, make each an array, a Series or a data frame."
             )
+    items = [item if type(item) is np.ndarray else chunked(item) for item in items]
     _check_same_names(items, source)
     values, lengths = _concatenate([as_array(item, source) for item in items], source)
     if not has_schema(items[0]):
         return from_array(values, source), lengths
+    if values.dtype.kind == "f" and (np.abs(values) >= EXACT).any():  # integers that a gap or a neighbour made floats
+        values = _concatenate([_as_objects(item) if has_schema(item) else item for item in items], source)[0]
     # An array forgets which columns were categorical, so the first sequence speaks for all.
     first = from_one(items[0], source)
     labelled = {j: column for j, column in enumerate(first.columns) if isinstance(column, Labels)}

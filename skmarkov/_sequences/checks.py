@@ -1,179 +1,147 @@
-"""Recognise a table that can be read, but not as its owner meant, and say how to fix it."""
+"""Recognise a table that can be read, but not as its owner meant, and say how to fix it.
+
+Each rule yields an error where the values leave no other reading, and otherwise a warning. A name is never enough for
+an error.
+"""
 
 import re
-import warnings
+from collections.abc import Iterator
 from typing import Any
 
+import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
-from skmarkov._sequences.columns import Column, Labels, Numbers
-from skmarkov._sequences.text import FEW, YEAR_FIRST
+from skmarkov._sequences.columns import FEW, GLANCE, Column, Labels, Numbers
+from skmarkov._sequences.labelled import frame_labels, key
+from skmarkov._sequences.times import TIME_NAME, within
 from skmarkov._typing import Array
 
 _EVIDENCE = 8  # steps before a pattern is taken for more than chance
-
 _NO_NAME = re.compile(r"Unnamed: \d+|_duplicated_\d+|")
 _ID_NAME = re.compile(r"(?i:(.*[ _.])?id)|.*[a-z](Id|ID)")
-_GROUP_NAME = re.compile(r"(?i)seq|sequence|subject|patient|participant|user|session|trial")
-_TIME_NAME = re.compile(
-    r"(?i)t|index|(.*[ _.])?(time|timestamp|date|datetime|year|quarter|month|week|day|step|period)s?"
-)
 
 
-def check_y(y: Any, n_rows: int, n_items: int) -> None:
-    """Catch the lengths of sequences passed in the place of `y`, as hmmlearn takes them."""
-    if y is None:
+def doubt_counts(frame: Any) -> Iterator[Exception]:
+    """A frame whose rows and columns bear the same labels is a table of moves."""
+    n_rows, n_columns = frame.shape
+    if n_rows > 2 * n_columns:
         return
-    shape = (len(y),) if isinstance(y, list | tuple) else y.shape if hasattr(y, "shape") else np.asarray(y).shape
-    if shape[:1] not in ((n_rows,), (n_items,)):
-        raise ValueError(
-            f"The second argument of fit is y, which is ignored but must be as long as X: X has {n_rows} rows and y "
-            f"has shape {shape}. It does not take the lengths of sequences. For several sequences, pass a data "
-            "frame with sequence_column set to its column of ids, or a list of arrays: "
-            "fit(np.split(X, np.cumsum(lengths)[:-1]))."
-        )
+    rows, columns = frame_labels(frame)
+    if isinstance(rows, list):
+        fewer, more = sorted((set(map(key, rows)), set(map(key, columns or range(n_columns)))), key=len)
+        if fewer <= more and 2 * len(fewer) > len(more) > 1:
+            yield ValueError(
+                "X has the same labels on its rows and its columns, like a table of counts of moves. Fit that with "
+                "TemperedVBMarkov().fit_counts(X). If the rows are time steps, pass X as an array."
+            )
 
 
-def check_time_index(X: Any, offsets: Array, order: Array | None = None, source: str = "X") -> None:
-    """Refuse a pandas index of times that steps backwards within a sequence."""
-    if not (is_pandas_like_dataframe(X) or is_pandas_like_series(X)):
-        return
-    index = next(filter(_is_time, map(X.index.get_level_values, range(X.index.nlevels))), None)
-    if index is None or index.is_monotonic_increasing:
-        return
-    times = index if order is None else index[order]
-    backwards = np.asarray(times[1:] < times[:-1]) & _within(offsets)
-    if backwards.any():
-        row = backwards.argmax()
-        raise ValueError(
-            f"The time index of {source} runs backwards, from {times[row]} to {times[row + 1]}, but rows must be "
-            f"oldest first, not newest first. Call {source}.sort_index(). If time restarts because a new sequence "
-            "begins, set sequence_column. If the order is right, drop the index with reset_index(drop=True)."
-        )
-
-
-def _is_time(index: Any) -> bool:
-    if index.dtype.kind in "iuf":
-        return index.name != "index" and bool(_TIME_NAME.fullmatch(str(index.name))) and not index.hasnans
-    if index.dtype.kind in "mM" or index.inferred_type in ("period", "date"):
-        return True
-    return index.inferred_type == "string" and bool(YEAR_FIRST.fullmatch(str(index[0])))
-
-
-def _within(offsets: Array) -> Array:
-    """Return, for each pair of neighbouring rows, whether they belong to one sequence."""
-    within = np.ones(offsets[-1] - 1, bool)
-    within[offsets[1:-1] - 1] = False
-    return within
-
-
-def check_ids(ids: Labels) -> None:
-    if ids.missing().any():
-        raise ValueError(
-            f"{ids.title} is missing in {ids.missing().sum()} row(s), first at position {ids.missing().argmax()}. "
-            "Drop empty rows, and give every other row the id of its sequence."
-        )
-
-
-def check_names(columns: list[Column], names: list[str] | None) -> None:
-    """Recognise the headers that a misread CSV file leaves."""
-    for column, name in zip(columns, names or (), strict=False):
+def doubt_header(columns: list[Column], names: list[str], frame: Any) -> Iterator[Exception]:
+    """A misread file leaves a column without a name, or its separator inside the names and the cells."""
+    for column, name in zip(columns, names, strict=True):
         if _NO_NAME.fullmatch(name.strip()) and len(columns) > 1:
-            raise ValueError(
+            yield UserWarning(
                 f"{column.title} had no name in its file. If it is a saved index or is empty, leave it out "
                 "(index_col=0 in pandas.read_csv). If a title stands above the header, skip it (skiprows)."
             )
-        separator = re.search(r"[;\t|](?=\S)" if column.kind == "label" else r"[;\t](?=\S)", name)
-        if separator and len(columns) == 1:
-            raise ValueError(
-                f"{column.title} looks like several columns read as one. "
-                f"Read the file again with {separator.group()!r} as the separator."
+            return
+    if frame is not None and (separator := re.search(r"[;\t|](?=\S)", names[0])):
+        data = nw.from_native(frame, eager_only=True).head(1)
+        first_row = [*data.row(0), nw.maybe_get_index(data)]  # decimal commas push the first cells into the index
+        is_in_cells = any(repr(separator[0])[1:-1] in repr(cell) for cell in first_row)
+        if is_in_cells or (len(columns) == 1 and separator[0] != "|"):
+            yield (ValueError if is_in_cells else UserWarning)(
+                f"{columns[0].title} looks like several columns read as one. "
+                f"Read the file again with {separator[0]!r} as the separator."
             )
 
 
-def check_one_header(columns: list[Column], names: list[str] | None) -> None:
-    """Warn of a rare row that repeats the names of the columns, as joined files leave."""
-    if not names or any(not isinstance(column, Labels) or column.declared for column in columns):
+def doubt_empty(column: Column) -> Iterator[Exception]:
+    if column.take(np.array([0])).missing().all() and column.missing().all():
+        yield ValueError(f"{column.title} has no value to learn from: all are missing. Fill it or leave it out.")
+
+
+def doubt_wide(columns: list[Column], names: list[str] | None) -> Iterator[Exception]:
+    """Columns that share a few values may be a panel, with a row for each subject and a column for each time."""
+    text = [column for column in columns if isinstance(column, Labels) and column.is_text]
+    if not _share_values(text, 2) and not (all(column.kind != "real" for column in columns) and _share_values(columns)):
         return
-    rows = np.all([column.encoded.codes([name]) == 0 for column, name in zip(columns, names, strict=True)], axis=0)
-    if 0 < rows.mean() < 0.05:
-        message = f"Row {rows.argmax()} of X repeats the header, and counts as data. If files were joined, drop it."
-        warnings.warn(message, UserWarning, stacklevel=4)
-
-
-def check_observed(columns: list[Column]) -> None:
-    for column in columns:
-        if column.take(np.array([0])).missing().all() and column.missing().all():
-            raise ValueError(f"{column.title} has no value to learn from: all are missing. Fill it or leave it out.")
-
-
-def check_not_wide(columns: list[Column]) -> None:
-    """Catch a panel with a row for each subject and a column for each time: its columns share a few values."""
-    labels = [column.labels.tolist() for column in columns if isinstance(column, Labels)]
-    shared_labels = len(set().union(*labels)) < sum(map(len, labels))
-    if not shared_labels and not _share_codes(columns):
-        return
-    message = (
+    are_numbered = len(text) > 2 and sum(bool(re.search(r"\d", name)) for name in names or "0" * len(text)) >= len(text)
+    yield (ValueError if are_numbered else UserWarning)(
         f"X reads as one sequence of {len(columns[0])} steps and {len(columns)} variables, but its columns share "
         "their values like a wide panel, with a row for each subject and a column for each time. If it is a panel, "
         "pass each row as a sequence, without any column of ids: list(np.asarray(X)). If the columns are variables, "
         "pass [X]."
     )
-    if shared_labels:
-        raise ValueError(message)
-    warnings.warn(message, UserWarning, stacklevel=4)
 
 
-def _share_codes(columns: list[Column]) -> bool:
-    if len(columns) < 3 or any(column.kind != "integer" for column in columns):
+def _share_values(columns: list[Any], fewest: int = 3) -> bool:
+    if len(columns) < fewest:
         return False
-    first_rows = np.arange(min(len(columns[0]), 1000))
-    values = [column.take(first_rows).encoded.labels for column in columns]
-    return len(np.unique(np.concatenate(values))) <= min(FEW, sum(map(len, values)) - 1)
+    first_rows = np.arange(min(len(columns[0]), GLANCE))
+    values = [column.take(first_rows).encoded.labels.tolist() for column in columns]
+    n_distinct = len(set().union(*values))
+    is_pair_of_flags = len(columns) == 2 and n_distinct <= 2
+    are_codes = n_distinct <= FEW or all(column.kind == "label" for column in columns)
+    return are_codes and 3 * n_distinct <= 2 * sum(map(len, values)) and not is_pair_of_flags
 
 
-def check_variables(columns: list[Column], names: list[str] | None, offsets: Array) -> None:
-    """Refuse the columns of a frame that say when or whose a row is, and a row of totals."""
-    for column, name in zip(columns, names or (), strict=False):
-        if len(columns) > 1 and _is_id(column, name.strip()):
-            raise ValueError(
-                f"{column.title} looks like an id, not a variable. Set sequence_column={name!r} if it tells "
-                "sequences apart, or leave it out. If it is a variable, rename it."
-            )
-        if isinstance(column, Numbers) and _is_clock(column, name.strip(), offsets, alone=len(columns) == 1):
-            raise ValueError(
-                f"{column.title} looks like a date, a time or a row number, not a variable. Sort the rows by it, "
-                "oldest first, and leave it out. If it is a variable, pass X as an array."
-            )
-        if isinstance(column, Numbers) and _ends_in_total(column.values):
-            raise ValueError(
-                f"{column.title} ends in {column.values[-1]}, the sum of all the rows above, like a spreadsheet's "
-                "total. Drop that row. If it is a time step, pass X as an array."
-            )
+def doubt_bookkeeping(column: Column, name: str, offsets: Array, is_alone: bool) -> Iterator[Exception]:
+    """A column that never returns to a value says when or whose a row is."""
+    is_named_time = bool(TIME_NAME.fullmatch(name.strip()))
+    is_named_id = column.kind != "real" and bool(_ID_NAME.fullmatch(name.strip()))
+    is_named = is_named_time or is_named_id
+    if is_alone and not (is_named and isinstance(column, Numbers)):
+        return
+    changes = _changes_without_return(column, offsets)
+    is_long = len(changes) >= _EVIDENCE
+    is_counter = is_long and isinstance(column, Numbers) and not np.ptp(changes)
+    advice = (
+        f"If it tells sequences apart, set sequence_column={name!r}. If it is a date, a time or a row number, sort by "
+        "it, oldest first, and leave it out. If it is a variable, pass X as an array."
+    )
+    if is_counter or (not is_alone and len(changes) and (is_named or len(column) > FEW)):
+        is_certain = (is_counter and column.kind != "real") or (is_named and (is_long or len(column) > FEW))
+        yield (ValueError if is_certain else UserWarning)(f"{column.title} never returns to a value. {advice}")
+    elif is_named_id and not is_alone and len(offsets) == 2:
+        yield UserWarning(f"{column.title} is named like an id, but counts as a variable. {advice}")
 
 
-def _ends_in_total(values: Array) -> bool:
-    above, last = values[:-1], float(values[-1])
-    if not last > np.fmax.reduce(above[:1000], initial=0):  # settles most columns without a pass over them
-        return False
-    many_terms = np.count_nonzero(above > 0) >= _EVIDENCE and not (above < 0).any()
-    return bool(many_terms and np.isclose(last, np.nansum(above, dtype=np.float64), rtol=1e-6, atol=0))
+def _changes_without_return(column: Column, offsets: Array) -> Array:
+    """Return the changes of a column that ticks in each sequence, or holds each value for one stretch; else none."""
+    values = column.values if isinstance(column, Numbers) else column.index
+    if column.kind == "real" and len(offsets) == 2 and not _is_one_way(np.diff(values[:GLANCE])):
+        return np.empty(0)  # settles most columns without a pass over them
+    steps = np.diff(np.where(column.missing(), np.nan, values.astype(np.float64)))[within(offsets)]
+    changes = steps[np.abs(steps) > 0]
+    if 2 * len(changes) <= len(steps):
+        is_new = column.kind != "real" and len(offsets) == 2 and len(changes) < len(column.encoded.labels)
+    elif isinstance(column, Numbers):
+        is_new = _is_one_way(changes)
+    else:  # dates have digits, and need not sort by time
+        has_digits = all(re.search(r"\d", str(label)) for label in column.labels[:FEW])
+        is_new = has_digits and _count_visits(column, offsets) >= len(changes) + len(offsets) - 1
+    return changes if is_new else np.empty(0)
 
 
-def _is_id(column: Column, name: str) -> bool:
-    return column.kind != "real" and bool(_ID_NAME.fullmatch(name) or _GROUP_NAME.fullmatch(name))
+def _count_visits(column: Labels, offsets: Array) -> int:
+    """Return the number of distinct labels in each sequence, summed."""
+    first_keys = np.repeat(np.arange(len(offsets) - 1) * len(column.labels), np.diff(offsets))
+    return len(np.unique((first_keys + column.index)[~column.missing()]))
 
 
-def _is_clock(column: Numbers, name: str, offsets: Array, alone: bool) -> bool:
-    """Tell whether a column is named like a time and moves one way, or counts the rows beside other columns."""
-    named = _TIME_NAME.fullmatch(name) or _ID_NAME.fullmatch(name)
-    if not named and (alone or column.kind == "real"):
-        return False
-    steps = np.diff(column.values.astype(np.float64))[_within(offsets)]
-    steps = steps[~np.isnan(steps)]
-    if np.count_nonzero(steps) < (2 if named and not alone else _EVIDENCE):
-        return False
-    if named and not alone:
-        return bool((steps >= 0).all() or (steps <= 0).all())
-    return bool((steps == steps[0]).all())
+def _is_one_way(steps: Array) -> bool:
+    return not ((steps > 0).any() and (steps < 0).any())
+
+
+def doubt_total(column: Numbers) -> Iterator[Exception]:
+    above = column.values[:-1]
+    last = float(column.values[-1])
+    if not last > np.fmax.reduce(above[:GLANCE], initial=0):  # settles most columns without a pass over them
+        return
+    has_many_terms = np.count_nonzero(above > 0) >= _EVIDENCE and not (above < 0).any()
+    if has_many_terms and np.isclose(last, np.nansum(above, dtype=np.float64), rtol=1e-6, atol=0):
+        yield ValueError(
+            f"{column.title} ends in {column.values[-1]}, the sum of all the rows above, like a spreadsheet's "
+            "total. Drop that row. If it is a time step, pass X as an array."
+        )

@@ -12,7 +12,9 @@ import numpy as np
 from skmarkov._typing import Array
 
 MISSING = -1
-_GLANCE = 4096  # rows that usually settle a question about a whole column
+FEW = 20  # up to this many distinct values look like codes
+EXACT = 2**53  # up to here a float holds every whole number
+GLANCE = 4096  # rows that usually settle a question about a whole column
 _SMALL_RANGE = 1 << 16  # integers this close together are counted, not sorted
 _MISSING_TYPES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}  # by name, since pandas is optional
 _TIME_TYPES = (date, time, timedelta, np.datetime64, np.timedelta64)
@@ -30,7 +32,7 @@ class Numbers:
 
     @cached_property
     def kind(self) -> str:
-        whole = self.values.dtype.kind != "f" or (_is_whole(self.values[:_GLANCE]) and _is_whole(self.values))
+        whole = self.values.dtype.kind != "f" or (_is_whole(self.values[:GLANCE]) and _is_whole(self.values))
         return "integer" if whole else "real"
 
     @cached_property
@@ -46,7 +48,7 @@ class Numbers:
         return Labels(self.title, labels, index)
 
     def is_two_valued(self) -> bool:
-        first_rows = Numbers(self.title, self.values[:_GLANCE])
+        first_rows = Numbers(self.title, self.values[:GLANCE])
         return len(first_rows.encoded.labels) <= 2 and len(self.encoded.labels) == 2
 
     def missing(self) -> Array:
@@ -78,6 +80,10 @@ class Labels:
     @property
     def encoded(self) -> "Labels":
         return self
+
+    @property
+    def is_text(self) -> bool:
+        return self.labels.dtype.kind in "US"
 
     def missing(self) -> Array:
         return self.index == MISSING
@@ -114,6 +120,10 @@ def show(values: Any) -> str:
     return ", ".join(repr(value) if len(repr(value)) <= 40 else f"{repr(value)[:37]}..." for value in first)
 
 
+def is_gap(value: Any) -> bool:
+    return type(value).__name__ in _MISSING_TYPES or value != value or value == ""
+
+
 def as_column(title: str, values: Array, declared: bool = False) -> Column:
     """Read a 1-D array of any dtype."""
     kind = values.dtype.kind
@@ -135,8 +145,8 @@ def as_column(title: str, values: Array, declared: bool = False) -> Column:
 
 
 def _is_whole(values: Array) -> bool:
-    # Beyond 2**53 every float is whole, which says nothing about the data.
-    return not ((values > np.floor(values)).any() or (np.abs(values) > np.float64(2**53)).any())
+    # Beyond `EXACT` every float is whole, which says nothing about the data.
+    return not ((values > np.floor(values)).any() or (np.abs(values) > np.float64(EXACT)).any())
 
 
 def _factorize_integers(values: Array) -> tuple[Array, Array]:
@@ -159,7 +169,7 @@ def _span(values: Array) -> tuple[int, int]:
     high = int(values.view(np.uint64).max())
     if high >= 2**63:
         return int(values.min()), int(values.max())
-    return (int(values.min()) if values[:_GLANCE].all() else 0), high
+    return (int(values.min()) if values[:GLANCE].all() else 0), high
 
 
 def _factorize_text(values: Array) -> tuple[Array, Array]:
@@ -191,11 +201,16 @@ def _from_objects(title: str, values: list[Any], declared: bool) -> Column:
         values = [np.nan if type(value) in gaps else value for value in values]
     if labels:
         return _from_labels(title, values, declared)
-    whole = all(issubclass(kind, Integral) for kind in types) and -(2**63) <= min(values) <= max(values) < 2**63
-    return as_column(title, np.array(values, dtype=np.int64 if whole else np.float64))
+    if all(issubclass(kind, Integral) for kind in types) and -(2**63) <= min(values) <= max(values) < 2**63:
+        return Numbers(title, np.array(values, dtype=np.int64))
+    numbers = np.array(values, dtype=np.float64)
+    huge = [values[row] for row in np.flatnonzero(np.isfinite(numbers) & (np.abs(numbers) >= EXACT))]
+    if huge and not any(isinstance(value, float | np.floating) for value in huge) and _is_whole(numbers % EXACT):
+        return _from_labels(title, [int(value) if value == value else np.nan for value in values], declared, object)
+    return as_column(title, numbers)
 
 
-def _from_labels(title: str, values: list[Any], declared: bool) -> Column:
+def _from_labels(title: str, values: list[Any], declared: bool, dtype: Any = None) -> Column:
     """Read Python objects, some of them labels, by hashing: NumPy would turn NaN into "nan"."""
     positions = dict.fromkeys(values, MISSING)
     labels = [label for label in positions if label == label]
@@ -209,8 +224,8 @@ def _from_labels(title: str, values: list[Any], declared: bool) -> Column:
     positions.update(zip(labels, range(len(labels)), strict=True))
     index = np.fromiter(map(positions.__getitem__, values), np.int64, len(values))
     # str.__str__ gives the text of an enumeration's member, where NumPy would take its name.
-    distinct = np.array([str.__str__(label) if isinstance(label, str) else label for label in labels])
-    if distinct.dtype == object:  # the intervals of pandas.cut
+    distinct = np.array([str.__str__(label) if isinstance(label, str) else label for label in labels], dtype)
+    if distinct.dtype == object:  # the intervals of pandas.cut, or ids that floats would merge
         return expand(Labels(title, *np.unique(distinct, return_inverse=True)), index)
     return expand(as_column(title, distinct, declared), index)
 
@@ -228,7 +243,8 @@ def _unreadable(title: str, kind: type) -> Exception:
     if issubclass(kind, _TIME_TYPES) or kind.__name__ == "Period":
         return ValueError(
             f"{title} holds dates or times, which say when a step happened and are not a variable. "
-            "Sort the rows by it, oldest first, and leave it out. If it holds durations, convert them to numbers."
+            "Sort the rows by it, oldest first, give each skipped step a row of NaN, and leave it out. "
+            "If it holds durations, convert them to numbers."
         )
     if issubclass(kind, list | tuple | np.ndarray):
         return ValueError(

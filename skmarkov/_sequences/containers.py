@@ -1,24 +1,26 @@
 """Decide which rows of the user's container form which sequence."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from skmarkov._sequences import checks
 from skmarkov._sequences.cells import (
     as_array,
+    chunked,
     from_array,
+    from_ids,
     from_many,
     from_one,
-    from_series,
     has_schema,
     is_collection,
     is_frame,
 )
-from skmarkov._sequences.columns import Labels
+from skmarkov._sequences.columns import Column, Labels
 from skmarkov._sequences.table import Layout, Table
+from skmarkov._sequences.times import check_order, time_index
 from skmarkov._typing import Array
 
 
@@ -38,6 +40,7 @@ def read(X: Any, sequence_column: Hashable | None = None) -> Table:
     Table
         The rows, grouped by sequence. It may share memory with X.
     """
+    X = chunked(X)
     if sequence_column is not None:
         return _read_long(X, sequence_column)
     if is_collection(X):
@@ -62,17 +65,20 @@ def _read_array(X: Array) -> Table:
 
 
 def _read_frame(X: Any) -> Table:
-    cells, layout = from_one(X, "X"), Layout(np.array([0, len(X)]))
-    checks.check_time_index(X, layout.offsets)
-    return Table(cells, layout, X)
+    cells = from_one(X, "X")
+    layout = Layout(np.array([0, len(X)]))
+    times = time_index(X)
+    check_order(times, layout.offsets)
+    return Table(cells, layout, X, [times])
 
 
 def _read_list(X: Any) -> Table:
     cells, lengths = from_many(X, "X")
-    for i, item in enumerate(X):
-        if not isinstance(item, np.ndarray):
-            checks.check_time_index(item, np.array([0, lengths[i]]), source=f"X[{i}]")
-    return Table(cells, Layout(np.append(0, np.cumsum(lengths)), "list"), X[0])
+    times = [None if isinstance(item, np.ndarray) else time_index(item) for item in X]
+    for i, own in enumerate(times):
+        if own is not None:
+            check_order(own, np.array([0, lengths[i]]), f"X[{i}]")
+    return Table(cells, Layout(np.append(0, np.cumsum(lengths)), "list"), chunked(X[0]), times)
 
 
 def _read_long(X: Any, name: Any) -> Table:
@@ -90,16 +96,18 @@ def _read_long(X: Any, name: Any) -> Table:
     if len(frame.columns) == 1:
         raise ValueError(f"X holds only its sequence column {name!r}. It needs at least one variable beside it.")
     cells = from_one(frame.drop([name]).to_native(), "X")
-    ids = frame.get_column(name)
-    ids = ids.rank("dense") if ids.dtype.is_temporal() or ids.dtype == nw.Unknown else ids  # dates, periods
-    layout = _group(from_series(f"The sequence column {name!r}", ids).encoded)
-    checks.check_time_index(X, layout.offsets, layout.order)
-    return Table(cells, layout, X)
+    layout = _group(from_ids(f"The sequence column {name!r}", frame.get_column(name)), cells.columns)
+    times = time_index(X, layout.order)
+    check_order(times, layout.offsets)
+    return Table(cells, replace(layout, id_column=frame.get_column(name)), X, [times])
 
 
-def _group(ids: Labels) -> Layout:
-    """Bring each sequence's rows together. Sequences keep the order in which they first appear."""
-    checks.check_ids(ids)
+def _group(ids: Labels, columns: list[Column]) -> Layout:
+    """Bring each sequence's rows together, and leave out empty rows. Sequences keep the order in which they appear."""
+    if ids.missing().any():
+        kept = _filled_rows(ids, columns)
+        layout = _group(ids.take(kept), [])
+        return Layout(layout.offsets, order=kept if layout.order is None else kept[layout.order])
     starts = np.append(0, np.flatnonzero(np.diff(ids.index)) + 1)
     if len(starts) == len(ids.labels):
         return Layout(np.append(starts, len(ids)))
@@ -108,3 +116,14 @@ def _group(ids: Labels) -> Layout:
     ranks = np.argsort(np.argsort(first_rows))
     sequence = ranks.astype(np.min_scalar_type(len(ranks)))[ids.index]  # narrow integers sort in linear time
     return Layout(np.append(0, np.cumsum(np.bincount(sequence))), order=np.argsort(sequence, kind="stable"))
+
+
+def _filled_rows(ids: Labels, columns: list[Column]) -> Array:
+    """Return the rows that have an id, after checking that the others hold nothing."""
+    is_lost = ids.missing() & (ids.missing().all() | ~np.all([column.missing() for column in columns], axis=0))
+    if is_lost.any():
+        raise ValueError(
+            f"{ids.title} is missing in {is_lost.sum()} row(s), first at position {is_lost.argmax()}. Give each row "
+            "the id of its sequence, or drop it. If an id is written only on its first row, fill it downwards."
+        )
+    return np.flatnonzero(~ids.missing())

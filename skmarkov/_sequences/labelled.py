@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 
+from skmarkov._sequences.columns import is_gap
 from skmarkov._typing import Array
 
 Axis = Sequence[Any] | None  # the labels along an axis; None if it has none
@@ -94,14 +95,18 @@ def _unpack(values: Any, name: str, fill: float | None) -> tuple[Array, list[Axi
         array = _floats(values, name)
         return array, [None] * array.ndim
     data = nw.from_native(values, allow_series=True)
-    rows = _index_labels(nw.maybe_get_index(data))
     if isinstance(data, nw.Series):
-        return _floats(data.to_list(), name), [rows]
-    columns = list(data.iter_columns())
-    if not isinstance(rows, list) and _names_rows(columns):
-        rows = columns.pop(0).to_list()
-    array = _floats([column.to_list() for column in columns], name).T
-    return array, [rows, _header_labels([column.name for column in columns])]
+        return _floats(data.to_list(), name), [_index_labels(data)]
+    columns = [column.to_list() for column in data.iter_columns()]
+    return _floats(columns[_names_rows(data) :], name).T, frame_labels(data)
+
+
+def frame_labels(frame: Any) -> list[Axis]:
+    """Return the labels of a frame's rows, from its index or its first column, and those of its other columns."""
+    data = nw.from_native(frame, eager_only=True)
+    if _names_rows(data):
+        return [data[:, 0].to_list(), _header_labels(data.columns[1:])]
+    return [_index_labels(data), _header_labels(data.columns)]
 
 
 def _unpack_dict(values: Mapping[Any, Any], name: str, fill: float | None) -> tuple[Array, list[Axis]]:
@@ -114,14 +119,13 @@ def _unpack_dict(values: Mapping[Any, Any], name: str, fill: float | None) -> tu
 def _floats(values: Any, name: str) -> Array:
     try:
         cells = np.array(values, dtype=object)
-        is_gap = np.vectorize(lambda cell: type(cell).__name__ == "NAType", otypes=[bool])(cells)
-        return np.where(is_gap, np.nan, cells).astype(np.float64)
+        return np.where(np.vectorize(is_gap, otypes=[bool])(cells), np.nan, cells).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold only numbers, in rows of equal length: {error}.") from error
 
 
-def _index_labels(index: Any) -> Axis:
-    if index is None:
+def _index_labels(data: Any) -> Axis:
+    if (index := nw.maybe_get_index(data)) is None:
         return None
     labels = index.tolist()
     is_default = index.name is None and labels == list(range(len(labels)))
@@ -134,15 +138,15 @@ def _header_labels(names: list[Any]) -> Axis:
     return range(len(names)) if names == list(range(len(names))) else names
 
 
-def _names_rows(columns: list[nw.Series[Any]]) -> bool:
+def _names_rows(frame: nw.DataFrame[Any]) -> bool:
     """Tell whether the first column holds labels: text, or numbered states under a heading that is no state."""
-    if len(columns) < 2:
+    heading, *states = _keys(frame.columns)
+    if not states or isinstance(_index_labels(frame), list):
         return False
-    labels = columns[0].to_list()
+    labels = frame[:, 0].to_list()
     if any(isinstance(label, str | bool) for label in labels):
         return True
-    states = _keys(column.name for column in columns[1:])
-    return not key(columns[0].name).lstrip("-").isdigit() and set(_keys(labels)) <= set(states)
+    return not heading.lstrip("-").isdigit() and set(_keys(labels)) <= set(states)
 
 
 def _naming(found: list[Axis], wanted: list[list[str] | None], shape: tuple[int, ...]) -> list[Axis]:

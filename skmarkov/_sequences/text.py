@@ -3,114 +3,133 @@
 import re
 import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from skmarkov._sequences.columns import MISSING, Column, Labels, show
+from skmarkov._sequences.columns import FEW, MISSING, Labels, show
 from skmarkov._typing import Array
 
-FEW = 20  # up to this many distinct values look like codes
-YEAR_FIRST = re.compile(r"\d{4}([-/]\d\d([-/]\d\d([ T][\d:.]+)?)?|-?Q[1-4])")
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    rf"{YEAR_FIRST.pattern}|\d\d?[-/.]\d\d?[-/.]\d{{4}}.*|\d\d?/\d\d?/\d\d|\d\d?:\d\d:\d\d.*"
-    rf"|\d\d?[- ]{_MONTH}[- ]\d\d.*|{_MONTH} (\d\d?, )?\d{{4}}.*"
-)
-_INTEGER = re.compile(r"[-+−]?(0|[1-9]\d*)")  # a leading zero marks a code
-_NUMBER = re.compile(r"(?!0\d)[-+−(]?[$€£]?\s?-?(\d+([.,'’\s]\d+)*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?")
-_WITH_UNIT = re.compile(r"[-+−]?[\d.,]*\d\s?((?:[^\W\d]|°)\S*)")
-_NO_VALUE = {"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "null", "NULL"}
-_NO_NUMBER = {"?", ".", "-", "--", "–", "—", "None", "missing"}
-_DECLARE = (
-    "If the labels are meant as they stand, declare them with pandas.Categorical(..., ordered=True) or polars.Enum, "
-    "or encode them as integers."
-)
+_NUMERAL = re.compile(r"\W*\d.*")  # starts with a digit, signs apart
+_DECIMAL = re.compile(r"\W*(?!0\d)\d+([.,]\d+)+([eE].?\d+)?\W*")  # a leading zero marks a code
+_DATE = re.compile(r"\d{1,4}([-/.: ])\w{1,3}\1(\d\d){1,2}([ T].*)?")
+_NO_VALUE = re.compile(r"(?i)\W*(n\W?a|nan|null|missing|\?)\W*")
+_DECLARE = "If the labels are meant, declare them with pandas.Categorical(..., ordered=True) or polars.Enum."
+_RARE = 0.05  # of the rows
 
 
-def check_text(column: Column) -> None:
-    """Refuse doubtful text, unless the user declared its labels."""
-    if not isinstance(column, Labels) or column.labels.dtype.kind not in "US" or column.declared:
-        return
-    labels = [label.decode("latin-1") if isinstance(label, bytes) else label for label in column.labels.tolist()]
-    rows = column.index[column.index != MISSING]
-    for doubts in (_doubt_dates, _doubt_numbers, _doubt_units, _doubt_header, _doubt_repeats, _doubt_spelling):
-        for doubt in doubts(labels, rows):
-            raise ValueError(f"{column.title} {doubt} {_DECLARE}")
-    if blanks := [label for label in labels if label.isspace()]:
-        warnings.warn(
-            f"{column.title} holds a space or a line break, {show(blanks)}, among single characters, and it counts "
-            f"as a label. Remove it, or replace it with None if it marks a missing value. {_DECLARE}",
-            UserWarning,
-            stacklevel=4,
-        )
+class Text:
+    """The labels of a column of text, with the rules that judge them. Each rule yields an error or a warning."""
 
+    def __init__(self, column: Labels, name: str | None, offsets: Array) -> None:
+        self.column = column
+        self.name = name
+        self.offsets = offsets
+        self.labels = [text.decode("latin-1") if isinstance(text, bytes) else text for text in column.labels.tolist()]
+        self.counts = np.bincount(column.index + 1, minlength=len(self.labels) + 1)[1:]
+        self.n_rows = self.counts.sum()
 
-def _doubt_dates(labels: list[str], rows: Array) -> Iterator[str]:
-    dates = list(filter(_DATE.fullmatch, labels))
-    if 2 * len(dates) > len(labels):
-        yield f"holds dates or times, such as {show(dates)}. Sort the rows by it, oldest first, and leave it out."
+    def doubts(self) -> Iterator[Exception]:
+        yield from self._numerals()
+        yield from self._unrepeated()
+        if not self._is_prose():
+            yield from self._strays()
+            yield from self._slips()
 
+    def _doubt(self, message: str, is_certain: bool = False) -> Exception:
+        return (ValueError if is_certain else UserWarning)(f"{self.column.title} {message} {_DECLARE}")
 
-def _doubt_numbers(labels: list[str], rows: Array) -> Iterator[str]:
-    numbers = list(filter(_NUMBER.fullmatch, labels))
-    if 2 * len(numbers) <= len(labels):
-        return
-    words = sorted(set(labels).difference(numbers))
-    fractions = [number for number in numbers if not _INTEGER.fullmatch(number)]
-    measured = len(numbers) > FEW and (words or 4 * len(numbers) > len(rows))
-    if fractions or measured or _NO_NUMBER.intersection(words):
-        among = f", among other text: {show(words)}" if words else ""
-        yield (
-            f"holds numbers read as text, such as {show(fractions or numbers)}{among}. Convert it to numbers, or read "
-            "the file again with its decimal mark, thousands separator, missing-value marker and header row."
-        )
+    def _matching(self, pattern: re.Pattern[str]) -> list[str]:
+        return list(filter(pattern.fullmatch, self.labels))
 
+    def _is_prose(self) -> bool:
+        """Tell letters or words, among which any spelling may occur, from a set of codes."""
+        return len(self.labels) > FEW and (np.mean(self.counts == 1) > 0.2 or max(map(len, self.labels)) == 1)
 
-def _doubt_units(labels: list[str], rows: Array) -> Iterator[str]:
-    units = Counter(match[1] for match in map(_WITH_UNIT.fullmatch, labels) if match)
-    for unit, count in units.most_common(1):
-        if count > max(FEW, len(labels) / 2):
-            yield f"holds numbers read as text, with the unit {unit!r}. Remove the unit and convert them to numbers."
-
-
-def _doubt_header(labels: list[str], rows: Array) -> Iterator[str]:
-    first = labels[rows[0]]
-    if len(rows) <= FEW or first[0].isdigit() or rows[0] in rows[1:]:
-        return
-    repeated = np.flatnonzero(np.bincount(rows) > 1)
-    if len(repeated) and all(labels[i][0].isdigit() for i in repeated):
-        yield (
-            f"starts with {first!r}, which never recurs and looks like a title or a header row. "
-            "Read the file again, skipping the lines above the header."
-        )
-
-
-def _doubt_repeats(labels: list[str], rows: Array) -> Iterator[str]:
-    longest, n_letters = max(map(len, labels)), len(set("".join(labels)))
-    spelled_out = len(labels) == len(rows) and (longest >= FEW or (longest >= 4 and n_letters <= 5))
-    if spelled_out or (len(labels) >= FEW and len(labels) > 0.9 * len(rows)):
-        yield (
-            f"has {len(labels)} different labels in {len(rows)} rows, such as {show(labels)}, and each would be a "
-            "state. If they are ids or dates, leave the column out. If each string is a whole sequence, pass "
-            "[np.array(list(s)) for s in strings]."
-        )
-
-
-def _doubt_spelling(labels: list[str], rows: Array) -> Iterator[str]:
-    markers = sorted(_NO_VALUE.intersection(labels))
-    if markers:
-        yield f"holds the text {show(markers)}, which usually marks a missing value. Replace it with None."
-    spellings: dict[str, str] = {}
-    for label in labels:
-        other = spellings.setdefault(_fold(label), label)
-        if other != label:
-            yield (
-                f"has labels that differ only in letter case, spacing or typography, such as {other!r} and {label!r}. "
-                "If they are one label, spell them alike, for example with .str.lower()."
+    def _numerals(self) -> Iterator[Exception]:
+        """Labels that start with a digit are numbers or dates, unless they are few or plain codes that recur."""
+        numerals = self._matching(_NUMERAL)
+        if 2 * len(numerals) <= len(self.labels):
+            return
+        if 2 * len(dates := self._matching(_DATE)) > len(self.labels):
+            yield self._doubt(f"holds dates or times, such as {show(dates)}. Sort by it, and leave it out.", True)
+        words = sorted(set(self.labels).difference(numerals))
+        decimals = self._matching(_DECIMAL)
+        has_marker = any(_NO_VALUE.fullmatch(word) or not re.search(r"\w", word) for word in words)
+        are_many = len(numerals) > max(FEW, 4 * len(words))
+        is_certain = bool(decimals) or has_marker or (are_many and 4 * len(numerals) > self.n_rows)
+        if is_certain or (are_many and not all(label.lstrip("-").isdigit() for label in self.labels)):
+            among = f", among other text: {show(words)}" if words else ""
+            yield self._doubt(
+                f"holds numbers read as text, such as {show(decimals or numerals)}{among}. Convert it to numbers, or "
+                "read the file again with its decimal mark, thousands separator, missing-value marker and header "
+                "row. If they are dates or ids, leave the column out.",
+                is_certain,
             )
+
+    def _unrepeated(self) -> Iterator[Exception]:
+        """Labels that hardly ever recur are ids, dates, or whole sequences spelled in a few letters."""
+        n_labels = len(self.labels)
+        are_spelled = len(set().union(*self.labels)) < np.mean(list(map(len, self.labels)))
+        share = 0.5 if are_spelled else 0.9
+        if (n_labels >= FEW and n_labels > share * self.n_rows) or (are_spelled and n_labels == self.n_rows):
+            yield self._doubt(
+                f"has {n_labels} different labels in {self.n_rows} rows, such as {show(self.labels)}, and each would "
+                "be a state. If they are ids or dates, leave the column out. If each string is a whole sequence, pass "
+                "[np.array(list(s)) for s in strings].",
+                True,
+            )
+
+    def _strays(self) -> Iterator[Exception]:
+        """A rare label that is in no move, repeats the header, or frames the table, is not from a step."""
+        index = self.column.index
+        alone = index[self.offsets[:-1][np.diff(self.offsets) == 1]]
+        is_unmoved = np.bincount(alone + 1, minlength=len(self.labels) + 1)[1:] == self.counts
+        is_header = np.array(self.labels) == (self.name or "").strip()
+        is_rare = self.counts <= max(1, _RARE * self.n_rows)
+        reasons = {
+            "repeats the header": is_header & is_rare & (self.n_rows > FEW or is_unmoved.any()),
+            "is in no move": is_unmoved & is_rare & (2 * len(alone) < len(index)),
+            "occurs only at the edge of the table": self._framing(),
+        }
+        for reason, is_stray in reasons.items():
+            if is_stray.any():
+                yield self._doubt(
+                    f"holds {show(self.column.labels[is_stray])}, which {reason}, and counts as a label. If it "
+                    "comes from a title, a header row or a footnote, drop that row."
+                )
+                return
+
+    def _framing(self) -> Array:
+        """Tell which labels occur once, at either end of one long table, and look unlike those that recur."""
+        is_framing = np.zeros(len(self.labels), bool)
+        usual = [label for label, count in zip(self.labels, self.counts, strict=True) if count > 1]
+        if self.n_rows <= FEW or not usual:
+            return is_framing
+        present = self.column.index[self.column.index != MISSING]
+        for end in present[0], present[-1]:
+            is_odd = len(self.labels[end]) > 2 * max(map(len, usual)) or all(map(_NUMERAL.fullmatch, usual))
+            is_framing[end] = self.counts[end] == 1 and is_odd and not _NUMERAL.fullmatch(self.labels[end])
+        return is_framing
+
+    def _slips(self) -> Iterator[Exception]:
+        """Among codes, a marker of a missing value, a blank, or a second spelling is seldom meant as a label."""
+        if markers := self._matching(_NO_VALUE):
+            yield self._doubt(f"holds {show(markers)} as a label. If it marks a missing value, replace it with None.")
+        if blanks := [label for label in self.labels if label.isspace()]:
+            yield self._doubt(
+                f"holds a space or a line break, {show(blanks)}, among single characters, and it counts as a label. "
+                "Remove it, or replace it with None if it marks a missing value."
+            )
+        spellings: dict[str, str] = {}
+        for label in self.labels:
+            if (other := spellings.setdefault(_fold(label), label)) != label:
+                yield self._doubt(
+                    f"has labels that differ only in letter case, spacing or typography, such as {other!r} and "
+                    f"{label!r}. If they are one label, spell them alike, for example with .str.lower()."
+                )
+                return
 
 
 def _fold(label: Any) -> str:
@@ -124,6 +143,8 @@ def check_unseen(column: Labels, labels: Any) -> None:
     if not unseen or column.declared:
         return
     known = {_fold(label): label for label in np.asarray(labels, dtype=object).tolist()}
+    if len(known) < len(labels):  # training told such spellings apart
+        return
     for label in unseen:
         if _fold(label) in known:
             warnings.warn(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
-from skmarkov._sequences import read
+from skmarkov._sequences import Table, read
 from skmarkov._typing import Array
 
 
@@ -25,13 +25,10 @@ class Track(NamedTuple):
         table = read(X, estimator.sequence_column)
         if len(table.offsets) > 2:
             raise ValueError(f"X holds {len(table.offsets) - 1} sequences, and this picture shows one. Pass only it.")
-        names = table.names or [""] * table.n_columns
-        positions = {key: i for i, name in enumerate(names) for key in (i, name)}
-        if column not in positions:
-            raise ValueError(f"column must be one of {table.names or list(range(table.n_columns))}; got {column!r}.")
+        position, name = find_column(table, column)
         labels = [table.labels(j) if kind == "label" else None for j, kind in enumerate(table.kinds)]
-        j, (times, time_name) = positions[column], _clock(X, time, table.n_rows)
-        return cls(times, table.numbers(labels)[:, j], labels[j], j, names[j], time_name)
+        times, time_name = clock(X, time, table.n_rows)
+        return cls(times, table.numbers(labels)[:, position], labels[position], position, name, time_name)
 
     def future(self, horizon: int) -> Array:
         """Return the times of the next steps, at the mean spacing of the past ones."""
@@ -39,7 +36,16 @@ class Track(NamedTuple):
         return self.time[-1] + steps * ((self.time[-1] - self.time[0]) / max(len(self.time) - 1, 1) or 1)
 
 
-def _clock(X: Any, time: Any, n_rows: int) -> tuple[Array, str]:
+def find_column(table: Table, column: int | str) -> tuple[int, str]:
+    """Return the position and the name, perhaps empty, of the column that the user gave by either."""
+    names = table.names or [""] * table.n_columns
+    positions = {key: i for i, name in enumerate(names) for key in (i, name)}
+    if column not in positions:
+        raise ValueError(f"column must be one of {table.names or list(range(table.n_columns))}; got {column!r}.")
+    return positions[column], names[positions[column]]
+
+
+def clock(X: Any, time: Any, n_rows: int) -> tuple[Array, str]:
     """Return the user's times, else a pandas index of numbers or dates, else the row numbers; and their name."""
     index = X.index if is_pandas_like_dataframe(X) or is_pandas_like_series(X) else None
     given: Any = index if time is None else time
