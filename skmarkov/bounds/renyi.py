@@ -9,13 +9,18 @@ from scipy.special import expit
 
 from skmarkov._typing import Array
 from skmarkov.bounds.certificate import Certificate
-from skmarkov.inference.posteriors import Averages, TemperedPosterior
+from skmarkov.bounds.record import Record
+from skmarkov.inference.posteriors import Averages, SampledPosterior, TemperedPosterior
 from skmarkov.models.base import ScalarRisk
-from skmarkov.models.record import Record
+from skmarkov.models.suprema import STANDARD_ERRORS, upper_mean
 
-_STANDARD_ERRORS = 3  # allowed for an average that was estimated
-_QUADRATURE = 1.001  # the truth can be the worst member of a confidence set, so its risk must not be rounded down
 _NEGLIGIBLE = 25.0
+_N_PIECES = 64
+_FIRST_CALL_SHARE = 0.9  # of the chance of failure, for a posterior that is drawn anew at each call
+_QUANTITIES = {
+    "path": "the posterior mean of the Rényi divergence of order {:.4g} from the true chain",
+    "forecast": "the posterior mean of the Rényi divergence of order {:.4g} from the true one-step forecasts",
+}
 
 
 class Total(NamedTuple):
@@ -26,12 +31,24 @@ class Total(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+class Claim(NamedTuple):
+    """The `kind` of risk to bound, the `order` of its divergence, and the `surprise` log(1/ε) of a failure."""
+
+    kind: str
+    order: float
+    surprise: float
+
+    def halved(self) -> "Claim":
+        """Return the claim for one of two methods, of which the better is to be quoted."""
+        return self._replace(surprise=self.surprise + math.log(2))
+
+
 def renyi_certificate(
     record: Record, posterior: TemperedPosterior, averages: Averages, order: float, confidence: float, kind: str
 ) -> Certificate:
     """Bound the posterior mean of the Rényi divergence from the true chain, for each step.
 
-    The method follows from the settings alone. Where they leave it open whether the confidence set will be of use,
+    The method follows from the settings alone. Where they leave it open whether a confidence set will be of use,
     each method gets half of the chance of failure.
 
     Parameters
@@ -44,36 +61,68 @@ def renyi_certificate(
         The order of the divergence, in (0, 1).
     confidence : float
     kind : {"path", "forecast"}
+        Whether the bound must cover the laws of whole paths as well as the one-step forecasts.
 
     Returns
     -------
     Certificate
     """
-    n_steps, risk = record.certified.n_steps, None if record.references else record.model.scalar_risk()
-    quantity = f"the posterior mean of the Rényi divergence of order {order:.4g} from the true chain"
+    n_steps = record.certified.n_steps
+    risk = None if record.references else record.model.scalar_risk()
+    quantity = _QUANTITIES[kind].format(order)
     assumptions = record.assumptions() + (risk.assumptions if risk else ())
     if record.has_gaps:
         assumptions += ("whether a value is missing depends only on the observed past",)
     if not n_steps:
         why = ("No row has a whole context before it.",)
         return Certificate(math.inf, confidence, quantity, assumptions, 0, notes=why, forecast_error=1.0)
-    is_split = risk is not None and risk.rival > -np.inf
-    surprise = math.log((1 + is_split) / (1 - confidence))
-    total = pac_bayes(record, averages, order, surprise)
+    claim = Claim(kind, order, -math.log1p(-confidence))
     if risk is not None:
-        by_set, is_contradicted = confidence_set(record, posterior, risk, order, surprise)
-        if is_contradicted:  # the PAC-Bayes bound does not need the truth to lie in the interval
-            total = max(total, by_set, key=lambda bound: bound.nats)
-        elif not is_split or by_set.nats < total.nats:
-            total = by_set
+        total = _with_one_unknown(record, posterior, averages, risk, claim)
+    elif kind == "forecast" and not record.references and (own := record.model.forecast_risk()):
+        total = _with_centred_set(record, posterior, averages, own, claim)
+    else:
+        total = pac_bayes(record, posterior, averages, claim)
     bound = total.nats / n_steps
     error = min(math.sqrt(bound / (2 * order)), 1.0)
     notes = (f"So its one-step forecasts are off by at most {error:.3g} in total variation, on average.",) * (error < 1)
     return Certificate(bound, confidence, quantity, assumptions, n_steps, total.terms, notes + total.notes, error)
 
 
-def pac_bayes(record: Record, averages: Averages, order: float, surprise: float) -> Total:
-    """Return the PAC-Bayes bound, with the true log-likelihood replaced by its supremum. `surprise` is log(1/ε)."""
+def _with_one_unknown(
+    record: Record, posterior: TemperedPosterior, averages: Averages, risk: ScalarRisk, claim: Claim
+) -> Total:
+    is_split = risk.rival > -np.inf
+    claim = claim.halved() if is_split else claim
+    direct = pac_bayes(record, posterior, averages, claim)
+    by_set, is_contradicted = confidence_set(record, posterior, risk, claim)
+    if is_contradicted:  # the PAC-Bayes bound does not need the truth to lie in the interval
+        return max(direct, by_set, key=lambda total: total.nats)
+    return by_set if not is_split or by_set.nats < direct.nats else direct
+
+
+def _with_centred_set(
+    record: Record, posterior: TemperedPosterior, averages: Averages, own: Callable[..., float], claim: Claim
+) -> Total:
+    """Return the lesser of the PAC-Bayes bound and the model's `own` bound on the one-step risk."""
+    claim, order = claim.halved(), claim.order
+    direct = pac_bayes(record, posterior, averages, claim)
+    if direct.nats == np.inf:
+        return direct
+    # No risk is negative, so the event behind the PAC-Bayes bound also puts a floor under the true log-likelihood.
+    floor = record.supremum() - (1 - order) / order * direct.nats
+    worst = own(posterior, record.certified, order, claim.surprise + record.choice_price, floor)
+    terms = {"worst case": worst}
+    if unseen := direct.terms.get("unseen labels"):
+        terms["unseen labels"] = unseen / (1 - order)
+    if not sum(terms.values()) < direct.nats:
+        return direct
+    return Total(sum(terms.values()), terms, ("It is the worst case over a confidence set for the true chain.",))
+
+
+def pac_bayes(record: Record, posterior: TemperedPosterior, averages: Averages, claim: Claim) -> Total:
+    """Return the PAC-Bayes bound, with the true log-likelihood replaced by its supremum."""
+    order = claim.order
     supremum = record.supremum()
     if supremum == np.inf:
         note = "The likelihood is unbounded: the model can fit these steps exactly, or some columns repeat others."
@@ -87,12 +136,14 @@ def pac_bayes(record: Record, averages: Averages, order: float, surprise: float)
         "misfit": order * (supremum - averages.log_likelihood),
         "KL": averages.divergence,
         "price": record.price,
-        "confidence": surprise,
+        "confidence": claim.surprise,
     }
+    if isinstance(posterior, SampledPosterior) and posterior.ess < np.inf:
+        terms["new draws"] = _call_price(record.n_calls)
     if unseen:
         terms["unseen labels"] = unseen
     if error := averages.error(order):
-        terms["integration"] = _STANDARD_ERRORS * error
+        terms["integration"] = STANDARD_ERRORS * error
     if not sum(terms.values()) > 0:
         return Total(math.inf, terms, ("The fitted model explains the data far better than the assumed one can.",))
     is_exact = all(model.has_exact_supremum for model in record.references or (record.model,))
@@ -102,11 +153,15 @@ def pac_bayes(record: Record, averages: Averages, order: float, surprise: float)
     return Total(sum(terms.values()) / (1 - order), terms, notes)
 
 
-def confidence_set(
-    record: Record, posterior: TemperedPosterior, risk: ScalarRisk, order: float, surprise: float
-) -> tuple[Total, bool]:
+def _call_price(n_calls: int) -> float:
+    """Return minus the log of this call's share of the chance of failure. The shares of all calls sum to 1."""
+    share = _FIRST_CALL_SHARE if n_calls == 1 else (1 - _FIRST_CALL_SHARE) / (n_calls * (n_calls - 1))
+    return -math.log(share)
+
+
+def confidence_set(record: Record, posterior: TemperedPosterior, risk: ScalarRisk, claim: Claim) -> tuple[Total, bool]:
     """Return the greatest risk over a confidence set for the one unknown, and whether the data contradict its range."""
-    space = record.model.space_
+    space, surprise = record.model.space_, claim.surprise
     known, shape = {name: parameter.fixed for name, parameter in space.items()}, space[risk.name].shape
 
     def values(logits: Array) -> Array:
@@ -127,7 +182,8 @@ def confidence_set(
     draws, weights = posterior.quadrature()
     fitted = np.clip(draws[risk.name].reshape(-1, 1), *values(np.array([-30, 30])))
     with np.errstate(divide="ignore"):
-        nats = _QUADRATURE * float((weights @ risk.totals(fitted, np.linspace(low, high, 17), order)).max())
+        paths, forecasts = risk.totals(fitted, np.linspace(low, high, _N_PIECES + 1), claim.order)
+    nats = float(upper_mean(np.c_[paths, forecasts] if claim.kind == "path" else forecasts, weights).max())
     terms = {f"least {risk.name}": low, f"greatest {risk.name}": high, "price": record.price, "confidence": surprise}
     is_at_end = heights.max() - max(heights[0], heights[-1]) < 1
     is_contradicted = is_at_end and record.supremum() - heights.max() > surprise

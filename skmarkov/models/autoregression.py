@@ -1,5 +1,8 @@
 """The Gaussian autoregression, of one column or several."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from skmarkov._checks import check_numbers
@@ -10,8 +13,10 @@ from skmarkov.forecast import Splitter
 from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk
 from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, System, tempered
 from skmarkov.models.linear_priors import ConjugateSpace, conjugate_prior, linear_space
+from skmarkov.models.linear_risk import Regression, confined, narrowed, worst_risk
 from skmarkov.models.moments import Moments, triangle, with_ones
 from skmarkov.models.runs import Runs, blocks
+from skmarkov.models.suprema import greater_end
 from skmarkov.parameters import ParameterSpace, Units, integer_price
 from skmarkov.parameters.bounded import companion
 
@@ -49,7 +54,9 @@ class Autoregression(ChainModel):
                 f"initial='stationary' takes at most {MAX_STATIONARY_REGRESSORS} lagged values, but there are "
                 f"{order * table.n_columns:,}. Use initial='given', which differs only in the first steps."
             )
-        self.units_ = Units.of(table.numbers())
+        numbers = table.numbers()
+        self.anchor_ = _first_seen(numbers[:, 0])  # it precedes every step, so a bound may use it for nothing
+        self.units_ = Units.of(numbers)
         self.scaling_ = Scaling(self.units_.centre, self.units_.spread, order)
         columns = table.names or np.arange(table.n_columns).tolist()
         axes = ("column", "lagged_column", "other_column") if table.n_columns > 1 else ()
@@ -76,7 +83,7 @@ class Autoregression(ChainModel):
 
     def _space(self, statistics: Moments) -> ParameterSpace:
         self.noise_ = 2 ** (np.round(4 * np.log2(self._noise(statistics))) / 4)
-        return linear_space(self.settings_, self.scaling_, statistics, self.noise_)
+        return linear_space(self.settings_, self.scaling_, statistics, self.noise_, self.coords_)
 
     def _noise(self, moments: Moments) -> Array:
         """Return the standard deviation of each column's residuals given the others', or 1 if the steps are too few."""
@@ -194,19 +201,36 @@ class Autoregression(ChainModel):
             return None
         return ScalarRisk("coef", -1.0, 1.0, self._totals, assumptions=("the true coef lies in [-1, 1]",))
 
-    def _totals(self, coef: Array, truth: Array, order: float) -> Array:
+    def _totals(self, coef: Array, edges: Array, order: float) -> Array:
         """Bound the recursion for the divergence between paths by its fixed point; see the page on certificates."""
         moments, (centre, spread, _) = self.statistics_, self.scaling_
         raw = np.r_[centre, spread] / self.space_["scale"].fixed
-        gap, tilted = order * (1 - order) * (coef - truth) ** 2, order * coef + (1 - order) * truth
-        middle = (gap + tilted**2 - 1) / 2
+        gap = order * (1 - order) * greater_end((coef - edges) ** 2)
+        middle = (gap + greater_end((order * coef + (1 - order) * edges) ** 2) - 1) / 2
         weight = np.minimum(middle + np.sqrt(middle**2 + gap), gap * moments.n_steps)
         paths = moments.n_steps * np.log1p(weight) + weight * (raw @ moments.origins @ raw)
         if moments.n_starts:
-            ours, theirs = 1 - coef**2, np.maximum(1 - truth**2, 1e-16)  # no float below 1 comes nearer
-            geometric = ours**order * theirs ** (1 - order)
-            paths += moments.n_starts * np.log((order * ours + (1 - order) * theirs + weight) / geometric)
+            ours = 1 - coef**2
+            squares = np.array([[greater_end(edges**2)], [np.clip(0, edges[:-1], edges[1:]) ** 2]])
+            theirs = np.maximum(1 - squares, 1e-16)  # no float below 1 comes nearer
+            ratios = (order * ours + (1 - order) * theirs + weight) / (ours**order * theirs ** (1 - order))
+            paths += moments.n_starts * np.log(ratios.max(0))
         return np.stack([paths, gap * (raw @ moments.steps[:2, :2] @ raw)]) / (2 - 2 * order)
+
+    def forecast_risk(self) -> Callable[..., float] | None:
+        return self._forecast_risk if self._side == 1 and np.isfinite(self.anchor_) else None
+
+    def _forecast_risk(self, posterior: Any, moments: Moments, order: float, surprise: float, floor: float) -> float:
+        regression = Regression.of(moments)
+        n_rows = moments.n_steps + moments.n_starts * self.settings_.order
+        best = _best_normal(np.array([[regression.rss]]), n_rows, moments.rounding) + n_rows * self.scaling_.log_slope
+        if best == np.inf:
+            return np.inf
+        anchor = self.scaling_.standardise(np.array(self.anchor_))[0]
+        draws, weights = posterior.quadrature()
+        with np.errstate(all="ignore"):  # a set that is too wide for floats gives NaN, which is no bound
+            pieces = narrowed(confined(n_rows, best - floor), regression, anchor, surprise)
+            return worst_risk(pieces, regression, self.scaling_.system(draws), weights, order)
 
     def _window_law(self, belief: Belief) -> tuple[Array, Array]:
         """Return a mean and covariance root for a window: stationary at the posterior mean, or as observed."""
@@ -281,6 +305,10 @@ class Autoregression(ChainModel):
         else:
             context = self._contexts(belief, np.empty((0, self._side)), n_draws(draw), rng)
         return self.scaling_.restore(system.run(context, rng.standard_normal((1, n_steps, self._side)))[0])
+
+
+def _first_seen(column: Array) -> float:
+    return float(next((value for value in column if not np.isnan(value)), np.nan))
 
 
 def _lower(root: Array) -> Array:

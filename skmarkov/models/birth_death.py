@@ -15,6 +15,7 @@ from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, Scalar
 from skmarkov.models.categorical import CategoricalChain
 from skmarkov.models.graph import Graph, check_entries
 from skmarkov.models.runs import Cuts, Runs
+from skmarkov.models.suprema import greater_end
 from skmarkov.parameters import ParameterSpace, integer_price
 from skmarkov.parameters.bounded import Interval
 
@@ -253,20 +254,25 @@ class BirthDeath(ChainModel):
         ]
         return ScalarRisk("birth", 0.0, 0.5 if self.recurrent else 1.0, self._totals, max(rivals, default=-np.inf))
 
-    def _totals(self, birth: Array, truth: Array, order: float) -> Array:
+    def _totals(self, birth: Array, edges: Array, order: float) -> Array:
         """Each move that no end forces adds one divergence between two coins; see the page on certificates."""
         moves = self.statistics_
-        up, down = birth**order * truth ** (1 - order), (1 - birth) ** order * (1 - truth) ** (1 - order)
-        coin, tilted = np.log(up + down) / (order - 1), up / (up + down)
-        paths = coin * self._most_free_moves(tilted)
+        up = birth**order * edges ** (1 - order)
+        down = (1 - birth) ** order * (1 - edges) ** (1 - order)
+        coin = greater_end(np.log(up + down) / (order - 1))
+        paths = coin * self._most_free_moves(up / (up + down))
         if len(moves.starts):
-            ours, theirs = logit(birth), np.clip(logit(truth), -1e6, 1e6)
+            ours, theirs = logit(birth), np.clip(logit(edges), -1e6, 1e6)
             flows = order * self._log_flow(ours) + (1 - order) * self._log_flow(theirs)
-            paths += len(moves.starts) * (flows - self._log_flow(order * ours + (1 - order) * theirs)) / (1 - order)
+            flows -= self._log_flow(order * ours + (1 - order) * theirs)
+            paths += len(moves.starts) * greater_end(flows) / (1 - order)
         return np.stack([paths, coin * sum(moves.free(*self.ends_))])
 
     def _most_free_moves(self, birth: Array) -> Array:
-        """Bound the expected number of moves that no end forces, by the drift of x and of (x - lower)(upper - x)."""
+        """Bound the expected number of moves that no end forces, between each two neighbouring values of `birth`.
+
+        The bounds come from the drift of x and of (x - lower)(upper - x), and each is greatest at an end.
+        """
         (lower, upper), moves = self.ends_, self.statistics_
         n_steps, n_starts, width = moves.n_steps, len(moves.starts), upper - lower
         above, below = moves.origins - lower, upper - moves.origins
@@ -279,7 +285,7 @@ class BirthDeath(ChainModel):
         if np.isfinite(width):
             rise = (width - 1) * n_steps + above @ below + n_starts * width**2 / 4
             bounds.append(rise / (width - abs(2 * birth - 1) * (width - 2)))
-        return np.min(bounds, axis=0)
+        return greater_end(np.array(bounds)).min(0)
 
     def widened(self) -> ChainModel:
         return CategoricalChain()

@@ -29,12 +29,20 @@ class CentredSpace(ParameterSpace):
     moments : Moments
     noise : ndarray of shape (n_columns,)
         The scale of the noise, in standardised units.
+    coords : dict of str to sequence
+        The labels along the parameters' axes.
     """
 
     def __init__(
-        self, parameters: Mapping[str, Parameter], settings: Settings, scaling: Scaling, moments: Moments, noise: Array
+        self,
+        parameters: Mapping[str, Parameter],
+        settings: Settings,
+        scaling: Scaling,
+        moments: Moments,
+        noise: Array,
+        coords: Mapping[str, Any],
     ) -> None:
-        super().__init__(parameters, settings.prior, settings.fixed)
+        super().__init__(parameters, settings.prior, settings.fixed, coords)
         intercept: Any = self["intercept"]
         self.scaling, self.free = scaling, np.isnan(intercept.fixed).ravel()
         mean = moments.steps[0, 1:].reshape(-1, len(noise)) / max(moments.n_steps, 1)
@@ -81,9 +89,15 @@ class ConjugateSpace(CentredSpace):
     """The same coordinates under the conjugate prior, in which the weights' prior depends on the covariance."""
 
     def __init__(
-        self, parameters: Mapping[str, Parameter], settings: Settings, scaling: Scaling, moments: Moments, noise: Array
+        self,
+        parameters: Mapping[str, Parameter],
+        settings: Settings,
+        scaling: Scaling,
+        moments: Moments,
+        noise: Array,
+        coords: Mapping[str, Any],
     ) -> None:
-        super().__init__(parameters, settings, scaling, moments, noise)
+        super().__init__(parameters, settings, scaling, moments, noise, coords)
         self.law, self.noise = conjugate_prior(noise, scaling.order), noise
 
     def log_density_terms(self, points: Array) -> Array:
@@ -104,7 +118,9 @@ def conjugate_prior(noise: Array, order: int) -> NormalInverseWishart:
     return NormalInverseWishart(np.zeros((k, side)), precision_root, np.diag(noise**2), side + 2.0)
 
 
-def linear_space(settings: Settings, scaling: Scaling, moments: Moments, noise: Array) -> CentredSpace:
+def linear_space(
+    settings: Settings, scaling: Scaling, moments: Moments, noise: Array, coords: Mapping[str, Any]
+) -> CentredSpace:
     """Return the parameters of an autoregression whose standardised noise is about `noise` (n_columns,)."""
     side, spread = len(noise), scaling.spread
     width = 3 * spread * np.maximum(noise, 1)
@@ -121,7 +137,7 @@ def linear_space(settings: Settings, scaling: Scaling, moments: Moments, noise: 
             "covariance": Covariance((side, side), noise * spread, dims=("column", "other_column")),
         }
     is_conjugate = side > 1 and not settings.prior and not settings.fixed
-    return (ConjugateSpace if is_conjugate else CentredSpace)(parameters, settings, scaling, moments, noise)
+    return (ConjugateSpace if is_conjugate else CentredSpace)(parameters, settings, scaling, moments, noise, coords)
 
 
 def _coefficients(settings: Settings) -> Parameter:
