@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from skmarkov._draws import n_draws, take
 from skmarkov._hidden.dynamics import Dynamics
 from skmarkov._hidden.observations import Observations
+from skmarkov._hidden.seen import SeenMoves, seen_edges, set_aside_seen
 from skmarkov._recursions import Recursion
 from skmarkov._recursions.simd import WIDTH
 from skmarkov._typing import Array, Draws
@@ -100,7 +101,8 @@ class HiddenModel:
     def recursion(self, draws: Draws, data: Observations, entry: Array | None = None) -> Recursion:
         """Return the recursion of some draws over the data."""
         losses = self.losses(draws, data.usable, data.known)
-        return Recursion(self.dynamics.trellis, *self.dynamics.laws(draws), losses, data.restart, self.beta, entry)
+        laws, course = self.dynamics.laws(draws), self.dynamics.course(draws, data)
+        return Recursion(self.dynamics.trellis, *laws, losses, data.restart, self.beta, entry, course)
 
     def batches(self, count: int, data: Observations) -> Iterator[slice]:
         """Split `count` draws into batches that suit the recursion: wider for short data, narrower for large graphs."""
@@ -115,9 +117,10 @@ class HiddenModel:
 
     def partition_function(self, data: Observations) -> Callable[[Draws], Array]:
         """Return the function from draws to their log Z (m,) on the data."""
-        data, counts = self._counted(data)
+        data, seen = set_aside_seen(self.dynamics, data) if self.loss.is_noiseless else (data, None)
         # Backends share arguments by identity, so Dask's `scatter=[X]` needs X itself among them.
-        shared = counts, data.usable if data.values is None else data.values, np.flatnonzero(data.restart), data.known
+        values = data.usable if data.values is None else data.values
+        shared = seen, values, np.flatnonzero(data.restart), data.known, data.covariates, data.elapsed
 
         def log_partition(draws: Draws) -> Array:
             count = n_draws(draws)
@@ -143,38 +146,26 @@ class HiddenModel:
         return log_density
 
     def _log_partition(
-        self, draws: Draws, counts: Array | None, values: Array, begins: Array, known: Array | None
+        self,
+        draws: Draws,
+        seen: SeenMoves | None,
+        values: Array,
+        begins: Array,
+        known: Array | None,
+        covariates: Array | None,
+        elapsed: Array | None,
     ) -> Array:
-        rows, restart = values.reshape(len(values), -1, values.shape[-1]), np.zeros(len(values), bool)
+        rows = values.reshape(len(values), -1, values.shape[-1])
+        restart = np.zeros(len(values), bool)
         restart[begins] = True
-        recursion = self.recursion(draws, Observations(rows, rows, restart, known))
-        counted = 0.0 if counts is None else counts[counts > 0] @ recursion.log_chain[0][counts > 0]
-        return recursion.log_partition() + counted
-
-    def _counted(self, data: Observations) -> tuple[Observations, Array | None]:
-        """Where the symbols themselves are seen, swap all but the first context of each sequence for edge counts."""
-        if not (self.loss.is_noiseless and data.known is None and np.all(data.rows < self.n_symbols)):
-            return data, None
-        rows, edges = self._moves(data)
-        if np.any(edges < 0):
-            return data, None
-        heads = data.take(np.delete(np.arange(len(data.rows)), rows))
-        edge = self.dynamics.edge  # the trellis may repeat an edge, whose copies then share its count
-        return heads, np.bincount(edges, minlength=len(self.dynamics.edge_words))[edge] / np.bincount(edge)[edge]
-
-    def _moves(self, data: Observations) -> tuple[Array, Array]:
-        """Return the rows whose symbol and whole context are seen, and the edge that each takes: -1 if forbidden."""
-        codes, order = data.rows[:, 0, 0], self.dynamics.order
-        is_seen = codes < self.n_symbols
-        run = np.cumsum(data.restart | ~is_seen | ~np.roll(is_seen, 1))
-        rows = order + np.flatnonzero(run[order:] == run[:-order])
-        return rows, self.dynamics.shift.index(codes[rows[:, None] + np.arange(-order, 1)].astype(np.intp))
+        recursion = self.recursion(draws, Observations(rows, rows, restart, known, None, covariates, elapsed))
+        return recursion.log_partition() + (0.0 if seen is None else seen.total(draws, recursion.log_chain[0]))
 
     def impossible_moves(self, data: Observations) -> Array:
         """Where the symbols themselves are seen, return the rows that complete a word which no parameter allows."""
         if not self.loss.is_noiseless:
             return np.empty(0, np.intp)
-        rows, edges = self._moves(data)
+        rows, edges = seen_edges(self.dynamics, data)
         is_never = self.dynamics.edge_probability(self.centre)[0] == 0
         rows = rows[(edges < 0) | is_never[edges]]
         return rows[np.diff(rows, prepend=-self.dynamics.order) >= self.dynamics.order]  # a short word shows repeatedly
@@ -185,16 +176,23 @@ class HiddenModel:
         is_possible = sample is data or np.isfinite(self.log_posterior(sample)(np.zeros((1, self.space.size)))[0])
         return sample if is_possible else data
 
-    def expectations(self, recursion: Recursion, by_window: bool = False) -> Expectations:
-        """Smooth, with weights for each symbol or each window."""
+    def expectations(self, recursion: Recursion, by_window: bool = False, by_step: bool = False) -> Expectations:
+        """Smooth, with weights for each symbol or each window. `by_step` puts an axis of rows on `flow` and `first`."""
         group = self.window if by_window else self.symbol
-        n_groups, count = len(self.dynamics.windows) if by_window else self.n_symbols, recursion.entry.shape[1]
-        add_up, weights = summing(group, n_groups), np.empty((len(recursion.restart), n_groups, count))
-        total, flow, first = np.zeros(count), *map(np.zeros_like, recursion.chain)
+        n_groups = len(self.dynamics.windows) if by_window else self.n_symbols
+        add_up = summing(group, n_groups)
+        n_rows = len(recursion.restart)
+        total = np.zeros(recursion.entry.shape[1])
+        weights = np.empty((n_rows, n_groups, len(total)))
+        flow, first = (np.zeros((n_rows,) * by_step + law.shape) for law in recursion.chain)
         for block, smoothed in recursion.backward(flow):
             weights[block.rows] = add_up(smoothed)
             total += block.total
-            first += smoothed[np.flatnonzero(recursion.restart[block.rows])].sum(0)
+            begins = np.flatnonzero(recursion.restart[block.rows])
+            if by_step:
+                first[block.rows][begins] = smoothed[begins]
+            else:
+                first += smoothed[begins].sum(0)
         return Expectations(total, weights, flow, first)
 
     def relabel(self, draws: Draws, order: Array) -> Draws:

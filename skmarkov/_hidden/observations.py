@@ -16,6 +16,7 @@ class Observations(NamedTuple):
 
     `restart` (n,) marks the first row of each sequence. `known` (n,) holds symbols given by the user, -1 elsewhere.
     `values` (n, D), if not None, is the array of which `usable` is a view, and may be the user's own.
+    `covariates` (n, P) and `elapsed` (n,), the time to the next row, govern the move out of each row.
     """
 
     rows: Array
@@ -23,6 +24,8 @@ class Observations(NamedTuple):
     restart: Array
     known: Array | None = None
     values: Array | None = None
+    covariates: Array | None = None
+    elapsed: Array | None = None
 
     @classmethod
     def of(
@@ -40,6 +43,12 @@ class Observations(NamedTuple):
             for age in range(lags):
                 rows[np.flatnonzero(restart[: max(len(restart) - age, 0)]) + age, age + 1 :] = np.nan
         return cls(rows, loss.usable(rows), restart, known, None if lags else values)
+
+    @classmethod
+    def blank(cls, n_rows: int, covariates: Array | None = None, elapsed: Array | None = None) -> "Observations":
+        """Return one sequence in which nothing is seen."""
+        rows = np.broadcast_to(np.nan, (n_rows, 1, 1))
+        return cls(rows, rows, np.arange(n_rows) == 0, covariates=covariates, elapsed=elapsed)
 
     @property
     def is_missing(self) -> Array:
@@ -71,8 +80,11 @@ class Observations(NamedTuple):
         sequence = np.cumsum(self.restart)[index]
         rows = self.rows[index]
         usable = rows if self.usable is self.rows else self.usable[index]
-        known = None if self.known is None else self.known[index]
-        return Observations(rows, usable, np.r_[True, sequence[1:] > sequence[:-1]], known)
+        restart = np.diff(sequence, prepend=-1) != 0
+        known, covariates, elapsed = (
+            None if values is None else values[index] for values in (self.known, self.covariates, self.elapsed)
+        )
+        return Observations(rows, usable, restart, known, None, covariates, elapsed)
 
     def subsample(self, size: int, wanted: Array | None = None) -> "Observations":
         """Return about `size` rows in stretches; or `self`, if it is no larger.

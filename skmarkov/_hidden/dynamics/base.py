@@ -1,4 +1,4 @@
-"""Families of measures on a shift, as Markov chains on its words."""
+"""What every kind of transition offers to the recursion."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -6,27 +6,37 @@ from typing import Any
 import numpy as np
 
 from skmarkov._hidden.capacity import check_words
-from skmarkov._recursions import Trellis
+from skmarkov._hidden.observations import Observations
+from skmarkov._recursions import Course, Trellis
 from skmarkov._typing import Array, Draws
-from skmarkov.parameters import Entrywise, Parameter
+from skmarkov.parameters import Parameter, ParameterSpace
 from skmarkov.parameters.dirichlet import default_simplex
-from skmarkov.thermo import PotentialFamily, Shift, markov_chains, stationary_laws
+from skmarkov.thermo import Shift, stationary_laws
 
 
 class Dynamics(ABC):
     """Measures whose next symbol depends on a context of `order` symbols.
 
     The recursion's states are words long enough to hold both a context and the `window` that the loss reads, or
-    `length` if that is more.
+    `length` if that is more. A subclass may put other states in `trellis`, such as a word and a type of sequence;
+    `states` then holds the word of each, and `edge` the edge of `graph` that each of its edges spells.
+
+    A subclass defines `_chains` and `parameters`, and `course` if its moves depend on the row.
     """
 
+    varies = False  # whether the moves depend on the row
+    is_markov = True  # whether the last `order` symbols tell all about the state
+
     def __init__(self, shift: Shift, order: int, learns_start: bool, window: int, length: int = 1) -> None:
-        self.shift, self.order, self.learns_start = shift, order, learns_start
+        self.shift = shift
+        self.order = order
+        self.learns_start = learns_start
         check_words(shift, max(order, window, length))
         self.graph = shift.graph(order)
         self.edge_words = np.c_[self.graph.words[self.graph.source], self.graph.symbol]
         lifted = shift.graph(max(order, window, length))
-        self.states, self.windows = lifted.words, shift.words(window)
+        self.states = lifted.words
+        self.windows = shift.words(window)
         by_target = np.argsort(lifted.target, kind="stable")
         source, target = lifted.source[by_target], lifted.target[by_target]
         self.trellis = Trellis.of(source, target, shift.index(self.states[:, -window:]))
@@ -44,6 +54,10 @@ class Dynamics(ABC):
         can_start = np.bincount(self._last_context, minlength=len(self.graph.words)) > 0
         return {"initial": default_simplex(can_start, ("context",))}
 
+    def narrowed(self, space: ParameterSpace) -> dict[str, Parameter]:
+        """Return new defaults for the parameters of which the user's fixed values leave some entries idle."""
+        return {}
+
     def coords(self) -> dict[str, Any]:
         """Return the labels of the parameters' axes."""
         contexts = self.shift.symbols[self.graph.words]
@@ -58,6 +72,10 @@ class Dynamics(ABC):
         """Return the probability (m, E) of each edge of `graph`."""
         return self._chains(draws)[0]
 
+    def moves(self, draws: Draws) -> Array:
+        """Return the first of `laws` alone."""
+        return self.edge_probability(draws).T[self.edge]
+
     def laws(self, draws: Draws) -> tuple[Array, Array]:
         """Return the probabilities of the trellis's edges (E, m) and of its first state (S, m)."""
         probability, stationary = self._chains(draws)
@@ -67,10 +85,27 @@ class Dynamics(ABC):
         start = stationary_laws(self.graph, probability) if stationary is None else stationary
         if self.states.shape[1] > self.order:
             steps = np.lib.stride_tricks.sliding_window_view(self.states, self.order + 1, axis=1)
-            start = start[:, self.shift.index(self.states[:, : self.order])] * probability[
-                :, self.shift.index(steps)
-            ].prod(2)
+            oldest = self.shift.index(self.states[:, : self.order])
+            start = start[:, oldest] * probability[:, self.shift.index(steps)].prod(2)
         return probability.T[self.edge], start.T
+
+    def course(self, draws: Draws, data: Observations) -> Course | None:
+        """Return the laws row by row, if they differ from `laws`."""
+        return None
+
+    def log_moves(self, draws: Draws, rows: Observations, edges: Array) -> Array:
+        """Return the log probability (T, m) that each of some rows is left by the given edge (T,) of the trellis."""
+        course: Any = self.course(draws, rows)
+        with np.errstate(divide="ignore"):
+            return np.log(course.edges(slice(0, len(edges)))[np.arange(len(edges)), edges])
+
+    def at(self, draws: Draws, covariates: Array) -> Draws:
+        """Return the parameters whose `laws` are those of `draws` at some covariates (P,), or (m, P) for each draw."""
+        return draws
+
+    def matrix(self, draws: Draws, elapsed: float | None = None) -> Array:
+        """Return the probabilities (m, contexts, contexts) of going from each context to each, by default in a step."""
+        return np.linalg.matrix_power(self.graph.matrix(self.edge_probability(draws)), _whole_steps(elapsed))
 
     def counts(self, flow: Array, first: Array) -> Draws:
         """Turn the use of the trellis's edges (E, m) and first states (S, m) into counts shaped like the parameters."""
@@ -89,42 +124,7 @@ class Dynamics(ABC):
         return {"initial": draws["initial"][:, self.shift.index(order[self.graph.words])]} if self.learns_start else {}
 
 
-class MarkovMeasures(Dynamics):
-    """All Markov measures of an order, with parameter ``transition`` (n_contexts, n_symbols)."""
-
-    def parameters(self) -> dict[str, Parameter]:
-        allowed = np.zeros((len(self.graph.words), self.shift.n_symbols), bool)
-        allowed[self.graph.source, self.graph.symbol] = True
-        stays = self.graph.words[:, -1:] == np.arange(self.shift.n_symbols)
-        return {"transition": default_simplex(allowed, ("context", "next symbol"), stays), **super().parameters()}
-
-    def _chains(self, draws: Draws) -> tuple[Array, None]:
-        return draws["transition"][:, self.graph.source, self.graph.symbol], None
-
-    def counts(self, flow: Array, first: Array) -> Draws:
-        counts = np.zeros((len(self.graph.words), self.shift.n_symbols, flow.shape[1]))
-        np.add.at(counts, (self.graph.source[self.edge], self.graph.symbol[self.edge]), flow)
-        return {"transition": counts.transpose(2, 0, 1), **super().counts(flow, first)}
-
-    def relabel(self, draws: Draws, order: Array) -> Draws:
-        rows = self.shift.index(order[self.graph.words])
-        return {"transition": draws["transition"][:, rows[:, None], order], **super().relabel(draws, order)}
-
-
-class GibbsMeasures(Dynamics):
-    """The Gibbs measures of a family of potentials."""
-
-    def __init__(self, family: PotentialFamily, shift: Shift, learns_start: bool, window: int, length: int = 1) -> None:
-        super().__init__(shift, max(shift.memory, family.depth - 1), learns_start, window, length)
-        self.family = family
-
-    def parameters(self) -> dict[str, Parameter]:
-        own = {name: Entrywise.of(prior) for name, prior in self.family.priors(self.shift).items()}
-        return own | super().parameters()
-
-    def _chains(self, draws: Draws) -> tuple[Array, Array]:
-        chains = markov_chains(self.graph, self.family(draws, self.edge_words[:, : self.family.depth]), refine=False)
-        return chains.probability, chains.stationary
-
-    def relabel(self, draws: Draws, order: Array) -> Draws:
-        return self.family.relabel(draws, order) | super().relabel(draws, order)
+def _whole_steps(elapsed: float | None) -> int:
+    if elapsed is not None and not (elapsed >= 0 and float(elapsed).is_integer()):
+        raise ValueError(f"This chain moves in steps, so `elapsed` must be a whole number of them; got {elapsed!r}.")
+    return 1 if elapsed is None else int(elapsed)
