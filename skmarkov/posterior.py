@@ -1,5 +1,6 @@
 """Posterior distributions and forecasts, apart from the estimators that produce them."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from html import escape
@@ -239,7 +240,7 @@ class Posterior(Mapping[str, Any]):
         )
 
     def _outline(self) -> str | None:
-        if sum(parameter.fixed.size for parameter in self.prior.values()) <= _MOST_PRINTED:
+        if sum(math.prod(parameter.shape) for parameter in self.prior.values()) <= _MOST_PRINTED:
             return None
         shapes = ", ".join(f"{name} {parameter.shape}" for name, parameter in self.prior.items())
         return f"A posterior over {shapes}. Index it by name, or call summary() for the whole table."

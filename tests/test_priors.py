@@ -1,11 +1,14 @@
 """The priors that users give for single entries, and the default prior of a magnitude."""
 
+from itertools import product
+
 import numpy as np
 import pytest
+from hidden_oracles import log_partition, sticky
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
-from skmarkov import GibbsPosteriorSFT
+from skmarkov import GibbsPosteriorSFT, losses
 from skmarkov.parameters import Entrywise, Magnitude
 
 X = np.random.default_rng(0).normal(0.5, 1, (12, 1))
@@ -74,3 +77,22 @@ def test_an_angle_has_no_seam(n_rows, direction, turn):
     ends = np.interp([0.05, 0.95], joint.cumsum() / joint.sum(), grid)
     assert_allclose(posterior.interval(0.9), ends, atol=0.2 * std)
     assert np.all(abs(model.posterior_.draws["direction"]) <= turn / 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "prior", [stats.rv_discrete(values=([0, 4], [0.5, 0.5])), stats.binom(5, 0.5), stats.randint(-9, 9, loc=0.5)]
+)
+def test_a_discrete_prior_beside_continuous_ones_is_summed_over(prior, seed):
+    x = np.random.default_rng(0).normal(4.0 * np.tile(np.repeat([0, 1], 10), 3))[:, None]
+    settings = {"fixed": {"transition": sticky(2)}, "prior": {"location": prior, "scale": stats.uniform(0.5, 1.5)}}
+    model = GibbsPosteriorSFT(losses.Gaussian(tied=True), random_state=seed, **settings).fit(x)
+    atoms = np.arange(prior.support()[0], prior.support()[1] + 1)
+    atoms = atoms[prior.pmf(atoms) > 0]
+    pairs = np.array(list(product(atoms, repeat=2)))
+    scales = np.linspace(0.5, 2, 60)[:, None, None]
+    log_z = log_partition(sticky(2), [0.5, 0.5], -stats.norm.logpdf(x[..., None, None], pairs, scales))
+    masses = np.trapezoid(np.exp(log_z), scales.ravel(), axis=0) / 1.5 * prior.pmf(pairs).prod(1)
+    assert model.converged_
+    assert_allclose(model.log_partition_, np.log(masses.sum()), atol=0.1)
+    assert_allclose(model.posterior_["location"].mean().ravel(), masses @ np.sort(pairs) / masses.sum(), atol=0.05)

@@ -21,6 +21,7 @@ _ALARM = 5.0  # standard errors
 _WILD = 20.0  # standard deviations of a row's loss: 5.4 of a normal value
 _STEP_INFLATION = 1.17  # of the spread of a sum of steps, since neighbouring steps share a row
 _LEAST_ROWS = 8  # of a symbol that may be split
+_SURE = 0.7  # the share of a symbol's rows that a second path gives it too
 _N_CUTS = 8
 _CUT_STEPS = 4
 _TWO_SIDES = Trellis.of(np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), np.arange(2))
@@ -46,10 +47,18 @@ class Grouping:
         self.model = model
         self.data = data
         self.draws = model.space.constrain(point[None])
-        states = model.recursion(self.draws, data).draw_paths(np.zeros(1, np.intp), rng)[0][:, 0]
+        states, other_states = model.recursion(self.draws, data).draw_paths(np.zeros(2, np.intp), rng)[0].T
         self.symbols = model.symbol[states]
+        self._is_repeated = self.symbols == model.symbol[other_states]
         self.windows = model.window[states]
         self.surprise = self._own_losses(self.draws)[:, 0]
+
+    @property
+    def has_vague_symbol(self) -> bool:
+        """Whether some symbol has hardly any rows, or shares many with others, as a wasted one does."""
+        counts = np.bincount(self.symbols, minlength=self.model.n_symbols)
+        repeats = np.bincount(self.symbols, self._is_repeated, self.model.n_symbols)
+        return bool(np.any(repeats < np.maximum(_SURE * counts, _LEAST_ROWS)))
 
     def _own_losses(self, draws: Draws) -> Array:
         """Return each row's loss (n, m) under its own window."""
@@ -163,15 +172,15 @@ def _cuts(points: Array, rows: Array, surprise: Array) -> Array:
     offsets = points[rows] - np.median(points[rows], axis=0)
     own = np.clip(offsets / (abs(offsets).mean(0) + 1e-300), -4, 4)
     rank = (np.argsort(np.argsort(surprise, kind="stable")) + 0.5) / len(rows) - 0.5
-    traits = np.c_[own, 4 * rank, own * np.roll(own, 1, axis=0) / 2]
+    persistence = own * np.roll(own, 1, axis=0) / 2
     visit = np.cumsum(np.diff(rows, prepend=rows[0]) > 1)
     before = rows[np.searchsorted(visit, visit)] - 1
     after = (rows[np.searchsorted(visit, visit, side="right") - 1] + 1) % len(points)
     neighbours = np.hstack([points[before], points[after]])
-    far = main_axis(smoothed(traits, 25))
+    far = main_axis(smoothed(np.c_[own, 4 * rank, persistence], 25))
     is_odd = far * np.sign(far[abs(far).argmax()]) > 0.75 * abs(far).max()
-    by_axis = [main_axis(cloud) > 0 for cloud in (offsets, smoothed(own, 4), neighbours)]
-    by_loss = [smoothed(rank, 4) > 0, smoothed(rank, 16) > 0, rank > 0.47]
+    by_axis = [main_axis(cloud) > 0 for cloud in (offsets, smoothed(own, 4), smoothed(persistence, 25), neighbours)]
+    by_loss = [smoothed(rank, 10) > 0, rank > 0.47]
     return np.transpose([*by_axis, far > 0, is_odd, *by_loss])
 
 

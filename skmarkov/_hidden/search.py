@@ -7,13 +7,14 @@ import numpy as np
 
 from skmarkov._draws import take
 from skmarkov._hidden import guesses
+from skmarkov._hidden.atoms import posterior_modes
+from skmarkov._hidden.gradients import Gradient
 from skmarkov._hidden.grouping import Grouping, Move
 from skmarkov._hidden.model import Expectations, HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._recursions import Recursion
 from skmarkov._typing import Array, Draws
-from skmarkov.inference.modes import find_modes
 
 _MARGIN = 15.0  # nats below the best point at which another stops mattering
 _TIE = 2.0  # nats within which two climbs have reached one height
@@ -24,6 +25,7 @@ _N_MOVES = 8
 _CHEAP = 30.0  # nats of cost below which a move is tried whatever it promises
 _OPTIMISM = 3.0  # further nats of cost for each that it promises, since EM improves on both
 _MAX_MENDED = 2**18  # rows times symbols
+_MAX_SCREENED = 30  # coordinates
 _MAX_POINTS = 5
 _MAX_STEPS = 100
 _MAX_WEIGHTS = 2**24
@@ -116,8 +118,9 @@ class Search:
         """If the best point explains some stretches of the data badly, improve it on a sample that holds them."""
         if not np.isfinite(found.best) or self.is_stopped:
             return found
-        misfits = Grouping(self.model, found.points[0], data, self.rng).misfits(is_label)
-        if not (len(misfits) or is_doubtful):
+        grouping = Grouping(self.model, found.points[0], data, self.rng)
+        misfits = grouping.misfits(is_label)
+        if not (len(misfits) or is_doubtful or grouping.has_vague_symbol):
             return found
         sample = data.subsample(_MAX_MENDED // self.model.n_symbols, misfits)
         if sample is data:
@@ -180,7 +183,9 @@ class Search:
         log_density = self.model.log_posterior(data)
         tried = Climbers.ranked(points, log_density(points))
         found |= self.climb(tried.points[:8], data) if self.estimated else Climbers(tried.points[:8], tried.values[:8])
-        if self.space.size <= 30 and (modes := find_modes(log_density, found.points[:8])):
+        if self.space.size > _MAX_SCREENED:
+            return found
+        if modes := posterior_modes(self.space, log_density, found.points[:8], gradient=Gradient(self.model, data)):
             found |= Climbers.ranked(np.array([mode.point for mode in modes]), np.array([mode.value for mode in modes]))
         return found
 

@@ -5,13 +5,15 @@ from itertools import islice
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from scipy.special import gammaln
+from scipy.special import gammaln, softmax
 
 from skmarkov._draws import n_draws, take
+from skmarkov._hidden.echoes import BASES, Echoes, may_echo
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array, Draws
-from skmarkov.parameters import Simplex
+from skmarkov.parameters import Circular, Simplex
+from skmarkov.posterior import CircularMarginal
 
 _MAX_COSETS = 200
 
@@ -24,24 +26,44 @@ class Symmetry:
     """
 
     def __init__(self, model: HiddenModel, data: Observations) -> None:
-        self.model, size = model, model.n_symbols
-        self._rows, self._known = _varied(data.usable), np.arange(size if model.loss.observes_symbols else 0)
+        self.model = model
+        self._rows = _varied(data.usable)
+        self._known = np.arange(model.n_symbols if model.loss.observes_symbols else 0)
         if data.known is not None:
             self._known = np.union1d(self._known, data.known[data.known >= 0])
         self._probe = model.space.sample(3, random_state=0)
         self._probed = self._measure(self._probe)
-        classes: list[list[int]] = []
+        self._echoes: Echoes | None = None
+        self.classes, self.cosets = self._group()
+        for base in BASES:
+            if not self.is_full and len(self._known) < model.n_symbols - 1 and may_echo(model):
+                self._try(Echoes(model, self._effects, base))
+
+    def _try(self, echoes: Echoes) -> None:
+        """Adopt this way to relabel the parameters, if the group is larger under it."""
+        before = self._echoes, self.classes, self.cosets
+        log_count = self.log_count
+        self._echoes = echoes
+        self.classes, self.cosets = self._group()
+        if self.log_count <= log_count:
+            self._echoes, self.classes, self.cosets = before
+
+    def _group(self) -> tuple[list[Array], list[Array]]:
+        """Return the classes and the cosets."""
+        size = self.model.n_symbols
+        identity = np.arange(size)
+        generators = [_swap(size, 0, size - 1), np.roll(identity, 1)][: size - 1]  # of every shuffle
+        if all(map(self._keeps, generators)):
+            return [identity], [identity]
+        groups: list[list[int]] = []
         colours = self._colours()
         for k in range(size):
-            swaps = ((members, _swap(size, members[0], k)) for members in classes)
-            home = next(
-                (at for at, swap in swaps if _agree(colours[k, swap], colours[at[0]]) and self._keeps(swap)), None
-            )
-            classes.append([k]) if home is None else home.append(k)
-        self.classes = [np.array(members) for members in classes]
-        self.cosets = [np.arange(size)]
-        if len(classes) > 1:
-            self.cosets += filter(self._keeps, islice(self._candidates([], colours), 1, _MAX_COSETS))
+            swaps = ((members, _swap(size, members[0], k)) for members in groups)
+            homes = (at for at, swap in swaps if _agree(colours[k, swap], colours[at[0]]) and self._keeps(swap))
+            groups.append([k]) if (home := next(homes, None)) is None else home.append(k)
+        classes = [np.array(members) for members in groups]
+        candidates = islice(_candidates([], colours, classes), 1, _MAX_COSETS)
+        return classes, [identity, *filter(self._keeps, candidates)]
 
     @property
     def is_full(self) -> bool:
@@ -59,13 +81,29 @@ class Symmetry:
         losses = model.losses(draws, self._rows)(slice(None))
         return model.space.log_density(model.space.unconstrain(draws)), model.dynamics.edge_probability(draws), losses
 
+    def _images(self, order: Array) -> tuple[Array, Array]:
+        """Return the old edge and the old window in the place of each new one; -1 for a forbidden word."""
+        dynamics = self.model.dynamics
+        return dynamics.shift.index(order[dynamics.edge_words]), dynamics.shift.index(order[dynamics.windows])
+
+    def _effects(self, draws: Draws, order: Array) -> Array:
+        """Return the numbers (m, F), made finite, that the draws must give once they are relabelled."""
+        edges, windows = self._images(order)
+        _, probability, losses = self._measure(draws)
+        return np.arcsinh(
+            np.nan_to_num(np.c_[probability[:, edges], losses[:, windows].reshape(-1, len(probability)).T])
+        )
+
+    def _relabelled(self, draws: Draws, order: Array) -> Draws:
+        return (self._echoes or self.model).relabel(draws, order)
+
     def _keeps(self, order: Array) -> bool:
-        model, shift = self.model, self.model.dynamics.shift
-        edges, windows = shift.index(order[model.dynamics.edge_words]), shift.index(order[model.dynamics.windows])
+        space = self.model.space
+        edges, windows = self._images(order)
         if np.any(order[self._known] != self._known) or edges.min() < 0 or windows.min() < 0:
             return False
-        moved = model.relabel(self._probe, order)
-        admitted = model.space.constrain(model.space.unconstrain(moved))
+        moved = self._relabelled(self._probe, order)
+        admitted = space.constrain(space.unconstrain(moved))
         if not all(_agree(admitted[name], moved[name]) for name in moved):
             return False
         prior, probability, losses = self._probed
@@ -79,20 +117,6 @@ class Symmetry:
         np.add.at(colours, tuple(dynamics.edge_words[:, -2:].T), probability[0])
         colours[self._known, self._known] += 100 * np.pi * (1 + self._known)
         return colours
-
-    def _candidates(self, begun: list[int], colours: Array) -> Iterator[Array]:
-        """Yield, the identity first, the orders that keep the colours and do not shuffle within a class."""
-        k = len(begun)
-        if k == len(colours):
-            yield np.array(begun)
-            return
-        members = next(members for members in self.classes if k in members)
-        rank = members.tolist().index(k)
-        for other in self.classes:
-            if len(other) == len(members) and other[rank] not in begun and (not rank or begun[members[0]] == other[0]):
-                order = [*begun, other[rank]]
-                if all(_agree(side[order[k], order], side[k, : k + 1]) for side in (colours, colours.T)):
-                    yield from self._candidates(order, colours)
 
     def match(self, costs: Array) -> Array:
         """Return the relabellings (m, K) of least total cost, where ``costs[m, k, j]`` puts old symbol j at k."""
@@ -110,19 +134,42 @@ class Symmetry:
             orders[~is_settled] = options[np.arange(len(best)), best]
         return orders
 
-    def _traits(self, draws: Draws) -> Array:
-        """Return the numbers (m, K, F) that go with each symbol, locations first and its transitions last."""
-        space, words, size = self.model.space, self.model.dynamics.edge_words, self.model.n_symbols
-        names = [name for name in space if space[name].dims[:1] == ("symbol",)]
-        traits = []
-        for name in sorted(names, key=lambda name: not name.endswith("location")):
-            values = draws[name].reshape(n_draws(draws), size, -1)
-            if isinstance(space[name], Simplex):  # so that symbols sort by their mean label
-                traits.append(values @ np.arange(values.shape[2])[:, None])
-            traits.append(values)
-        probability, ends_in = self.model.dynamics.edge_probability(draws), words[:, -1, None] == np.arange(size)
+    def _traits(self, draws: Draws, weights: Array | None = None) -> Array:
+        """Return the numbers (m, K, F) that go with each symbol, with its transitions last.
+
+        With `weights`, they are fit to be averaged over these draws; without, to be compared between any.
+        """
+        words = self.model.dynamics.edge_words
+        traits = self._parameter_traits(draws, weights) if self._echoes is None else self._loss_traits(draws)
+        probability = self.model.dynamics.edge_probability(draws)
+        ends_in = words[:, -1, None] == np.arange(self.model.n_symbols)
         staying = ends_in & (words[:, -1] == words[:, -2])[:, None]
         return np.dstack([*traits, probability @ staying, probability @ ends_in])
+
+    def _parameter_traits(self, draws: Draws, weights: Array | None) -> Iterator[Array]:
+        """Yield each symbol's own parameters: first those that range over all numbers, as a location does."""
+        space = self.model.space
+        names = [name for name in space if space[name].dims[:1] == ("symbol",)]
+        for name in sorted(names, key=lambda name: getattr(space[name], "domain", None) != (-np.inf, np.inf)):
+            parameter = space[name]
+            values = draws[name]
+            if isinstance(parameter, Circular) and weights is None:
+                angles = 2 * np.pi * values / parameter.period
+                values = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+            elif isinstance(parameter, Circular):
+                values = CircularMarginal(values, weights, parameter.centre, parameter.period).values
+            values = values.reshape(n_draws(draws), self.model.n_symbols, -1)
+            if isinstance(parameter, Simplex):  # so that symbols sort by their mean label
+                yield values @ np.arange(values.shape[2])[:, None]
+            yield values
+
+    def _loss_traits(self, draws: Draws) -> Iterator[Array]:
+        """Yield the mean of the first column where each symbol fits, and its losses on a few rows."""
+        last = self.model.dynamics.windows[:, -1]
+        of_windows = np.minimum(self.model.losses(draws, self._rows)(slice(None)), 1e100)
+        losses = np.stack([of_windows[:, last == k].min(1, initial=1e100).T for k in range(self.model.n_symbols)], 1)
+        yield softmax(-losses, axis=2) @ np.nan_to_num(self._rows[:, 0, :1])
+        yield losses[..., :: 1 + len(self._rows) // 8]
 
     def aligner(self, nearby: Draws) -> Callable[[Draws], Array]:
         """Return the function that gives each draw's relabelling (m, K) nearest to a mode, from draws `nearby` it."""
@@ -146,15 +193,31 @@ class Symmetry:
         result = {name: values.copy() for name, values in draws.items()}
         for order in np.unique(orders[np.any(orders != self.cosets[0], axis=1)], axis=0):
             chosen = np.all(orders == order, axis=1)
-            for name, values in self.model.relabel(take(draws, chosen), order).items():
+            for name, values in self._relabelled(take(draws, chosen), order).items():
                 result[name][chosen] = values
         return result
 
     def sort(self, draws: Draws, weights: Array) -> Draws:
         """Relabel all draws alike, so that the posterior means of the symbols rise as far as the group allows."""
-        means = np.tensordot(weights[weights > 0], self._traits(take(draws, weights > 0)), 1)
+        used = weights[weights > 0]
+        means = np.tensordot(used, self._traits(take(draws, weights > 0), used), 1)
         ranks = np.argsort(np.lexsort(means.T[::-1]))
-        return self.model.relabel(draws, self.match(np.subtract.outer(self.cosets[0], ranks)[None] ** 2.0)[0])
+        return self._relabelled(draws, self.match(np.subtract.outer(self.cosets[0], ranks)[None] ** 2.0)[0])
+
+
+def _candidates(begun: list[int], colours: Array, classes: list[Array]) -> Iterator[Array]:
+    """Yield, the identity first, the orders that keep the colours and do not shuffle within a class."""
+    k = len(begun)
+    if k == len(colours):
+        yield np.array(begun)
+        return
+    members = next(members for members in classes if k in members)
+    rank = members.tolist().index(k)
+    for other in classes:
+        if len(other) == len(members) and other[rank] not in begun and (not rank or begun[members[0]] == other[0]):
+            order = [*begun, other[rank]]
+            if all(_agree(side[order[k], order], side[k, : k + 1]) for side in (colours, colours.T)):
+                yield from _candidates(order, colours, classes)
 
 
 def _varied(rows: Array) -> Array:

@@ -36,6 +36,8 @@ class Circular(Parameter):
         The values lie within half a period of the centre.
     """
 
+    domain = (-np.inf, np.inf)
+
     def __init__(self, shape: tuple[int, ...], distribution: Any, dims: tuple[str, ...] = ()) -> None:
         super().__init__(shape, dims)
         given = dict(zip(("kappa", "loc", "scale"), distribution.args, strict=False)) | distribution.kwds

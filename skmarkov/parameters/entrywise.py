@@ -340,8 +340,17 @@ class Finite(Entrywise):
         above = np.cumsum(self.masses[::-1])[::-1] - share * self.masses
         return special.ndtri(np.minimum(below, above)) * np.where(below < above, 1, -1)  # 1 - tiny would round
 
+    def cell(self, u: Array) -> Array:
+        """Return the index of the atom at each coordinate."""
+        return np.searchsorted(self._levels(1)[:-1], u)
+
+    def cell_moments(self, cell: Array | int) -> tuple[Array, Array]:
+        """Return a middle and a spread for the coordinates that give the atom of this index."""
+        low, middle, high = (self._levels(share)[cell] for share in (0.16, 0.5, 0.84))
+        return middle, (high - low) / 2
+
     def _value(self, u: Array) -> Array:
-        return self.atoms[np.searchsorted(self._levels(1)[:-1], u)]
+        return self.atoms[self.cell(u)]
 
     def _coordinate(self, values: Array) -> Array:
         nearest = np.searchsorted((self.atoms[1:] + self.atoms[:-1]) / 2, values)
