@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skmarkov._callbacks import CallbackSupportMixin, start_report
 from skmarkov._checks import check_number
 from skmarkov._sequences import Table, holds_several, read
+from skmarkov._sequences.design import Design
 from skmarkov._storage import Stored
 from skmarkov._typing import Array, Seed
 from skmarkov.bounds import Certificate
@@ -24,6 +25,10 @@ class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
     confidence: float
     sequence_column: Any
     random_state: Seed
+    covariates: Any = None
+    time_column: Any = None
+    step: Any = None
+    design_: Design | None = None
 
     def score_steps(self, X: Any) -> Any:
         """Return the log posterior predictive of each row, given the earlier rows of its sequence.
@@ -83,9 +88,14 @@ class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
         """Read `X`, and record its columns or check them against the fit."""
         if not reset:
             check_is_fitted(self)
-        table = read(X, self.sequence_column)
+        table = self._table(X)
         validate_data(self, table.header, skip_check_array=True, reset=reset)
+        if reset and table.covariates is not None:
+            self.design_ = Design.of(table.covariates)
         return table
+
+    def _table(self, X: Any) -> Table:
+        return read(X, self.sequence_column, self.covariates, self.time_column, self.step)
 
     def _rng(self, random_state: Seed = None) -> np.random.Generator:
         return np.random.default_rng(self.random_state if random_state is None else random_state)
@@ -172,7 +182,7 @@ class _Transforming(ABC):
         ndarray of shape (n_steps, n_components), or a list of them
         """
         if y is not None:
-            read(X, self.sequence_column).check_length(y)
+            self._table(X).check_length(y)
         return self.fit(X, **params).transform(X)
 
 

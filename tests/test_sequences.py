@@ -331,7 +331,7 @@ def test_unreadable_input(X, error, message):
         (np.ones((2, 2)), "needs X to be one data frame"),
         (pd.DataFrame({"ID": [1], "x": [1]}), "not among the columns"),
         (pd.DataFrame({"id": [1]}), "only its sequence column"),
-        (pl.DataFrame({"id": [1, None], "x": [1, 2]}), "missing in 1 row.*position 1"),
+        (pl.DataFrame({"id": [1, None], "x": [1, 2]}), "missing in 1 row.*row 1 of X"),
         (pd.DataFrame({"id": [None], "x": [None]}), "missing in 1 row"),
     ],
 )
@@ -378,7 +378,7 @@ def test_lengths_in_the_place_of_y(y):
 
 
 def test_a_second_argument_is_not_ignored_in_silence():
-    with pytest.warns(UserWarning, match="y, is ignored.*symbols="):
+    with pytest.warns(UserWarning, match="y, is ignored.*symbols=.*covariates"):
         fit(np.ones((200, 1)), np.zeros(200))
 
 
@@ -428,7 +428,7 @@ def test_even_steps_pass(index):
 def test_uneven_steps_get_a_warning(index):
     X = spaced(index)
     for given, column in (X, None), (X["x"], None), ([X, X], None), (pd.concat([X.assign(k=1), X.assign(k=2)]), "k"):
-        with pytest.warns(UserWarning, match="unevenly spaced.*row of NaN"):
+        with pytest.warns(UserWarning, match="unevenly spaced.*time_column"):
             fit(given, sequence_column=column)
 
 

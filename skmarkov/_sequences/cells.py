@@ -1,7 +1,7 @@
 """Turn each kind of container into columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
@@ -155,7 +155,10 @@ def from_series(title: str, series: nw.Series[Any]) -> Column:
     index = np.full(len(series), MISSING)
     codes = present.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int64)
     index[~series.is_null().to_numpy()] = codes.to_numpy()
-    return expand(as_column(title, np.fromiter(distinct, object), dtype == nw.Enum).encoded, index)
+    labels = as_column(title, np.fromiter(distinct, object), dtype == nw.Enum).encoded
+    own_dtype = series.to_native().dtype if series.implementation.is_pandas_like() else dtype
+    labels.listed = tuple(getattr(own_dtype, "categories", ()))
+    return expand(labels, index)
 
 
 def _would_round(series: nw.Series[Any]) -> bool:
@@ -203,7 +206,8 @@ def from_many(items: Sequence[Any], source: str) -> tuple[Cells, Array]:
     first = from_one(items[0], source)
     labelled = {j: column for j, column in enumerate(first.columns) if isinstance(column, Labels)}
     cells = from_array(values, source, first.names, [j for j, column in labelled.items() if column.declared])
-    cells.columns = [column.encoded if j in labelled else column for j, column in enumerate(cells.columns)]
+    for j, column in labelled.items():
+        cells.columns[j] = replace(cells.columns[j].encoded, listed=column.listed)
     return cells, lengths
 
 

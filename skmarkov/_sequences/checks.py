@@ -97,8 +97,9 @@ def doubt_bookkeeping(column: Column, name: str, offsets: Array, is_alone: bool)
     is_long = len(changes) >= _EVIDENCE
     is_counter = is_long and isinstance(column, Numbers) and not np.ptp(changes)
     advice = (
-        f"If it tells sequences apart, set sequence_column={name!r}. If it is a date, a time or a row number, sort by "
-        "it, oldest first, and leave it out. If it is a variable, pass X as an array."
+        f"If it tells sequences apart, set sequence_column={name!r}. If it is a date, a time or a row number, set "
+        "time_column to it or leave it out. If it is an input, list it in covariates. If it is a variable, "
+        "pass X as an array."
     )
     if is_counter or (not is_alone and len(changes) and (is_named or len(column) > FEW)):
         is_certain = (is_counter and column.kind != "real") or (is_named and (is_long or len(column) > FEW))

@@ -72,6 +72,7 @@ class Labels:
     labels: Array
     index: Array
     declared: bool = False
+    listed: tuple[Any, ...] = ()  # the order of a categorical's levels
     kind = "label"
 
     def __len__(self) -> int:
@@ -98,6 +99,10 @@ class Labels:
 
     def take(self, rows: Array) -> "Labels":
         return replace(self, index=self.index[rows])
+
+    def levels(self) -> Array:
+        """Return the labels in the order of the user's categories, if there is one."""
+        return self.labels[np.argsort(self.positions(self.listed), kind="stable")]
 
     def positions(self, labels: Any) -> Array:
         """Return where each of this column's labels stands in `labels`, or `len(labels)` if it is not there."""
@@ -243,8 +248,8 @@ def _unreadable(title: str, kind: type) -> Exception:
     if issubclass(kind, _TIME_TYPES) or kind.__name__ == "Period":
         return ValueError(
             f"{title} holds dates or times, which say when a step happened and are not a variable. "
-            "Sort the rows by it, oldest first, give each skipped step a row of NaN, and leave it out. "
-            "If it holds durations, convert them to numbers."
+            "Set time_column to it, or sort the rows by it and leave it out. If it holds durations, convert "
+            "them to numbers."
         )
     if issubclass(kind, list | tuple | np.ndarray):
         return ValueError(

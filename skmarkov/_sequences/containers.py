@@ -1,13 +1,13 @@
-"""Decide which rows of the user's container form which sequence."""
+"""Turn the user's container into a table: its variables, its sequences, its inputs and its times."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 from skmarkov._sequences.cells import (
+    Cells,
     as_array,
     chunked,
     from_array,
@@ -18,13 +18,18 @@ from skmarkov._sequences.cells import (
     is_collection,
     is_frame,
 )
-from skmarkov._sequences.columns import Column, Labels
-from skmarkov._sequences.table import Layout, Table
+from skmarkov._sequences.clock import Clock, Step, as_times, series_times
+from skmarkov._sequences.columns import Column
+from skmarkov._sequences.layout import Layout
+from skmarkov._sequences.roles import column_keys, find_columns, select
+from skmarkov._sequences.table import Table
 from skmarkov._sequences.times import check_order, time_index
 from skmarkov._typing import Array
 
 
-def read(X: Any, sequence_column: Hashable | None = None) -> Table:
+def read(
+    X: Any, sequence_column: Hashable | None = None, covariates: Any = None, time_column: Any = None, step: Any = None
+) -> Table:
     """Read one sequence or several, without changing X.
 
     Parameters
@@ -34,6 +39,12 @@ def read(X: Any, sequence_column: Hashable | None = None) -> Table:
         sequences, and so is an array of shape (n_sequences, n_steps, n_variables).
     sequence_column : str, optional
         The column of a data frame that says which sequence each row belongs to.
+    covariates : list of str or int, optional
+        The columns that are inputs, by name or position.
+    time_column : str or int, optional
+        The column that says when each row was seen.
+    step : float, timedelta or str, optional
+        The spacing of a grid of times, on which each skipped step gets a row of gaps.
 
     Returns
     -------
@@ -41,89 +52,138 @@ def read(X: Any, sequence_column: Hashable | None = None) -> Table:
         The rows, grouped by sequence. It may share memory with X.
     """
     X = chunked(X)
-    if sequence_column is not None:
-        return _read_long(X, sequence_column)
+    if not is_collection(X) and not has_schema(X):
+        X = as_array(X, "X")
+    if step is not None and time_column is None:
+        raise ValueError("`step` is the spacing of the times in `time_column`, which is not set.")
+    if sequence_column is None and covariates is None and time_column is None:
+        table = Table(*_cells(X, "X"), _header(X))
+    else:
+        table = _read_roles(X, sequence_column, covariates, time_column, None if step is None else Step.of(step))
+    if time_column is None:
+        table.indexes = _time_indexes(X, table.layout)
+    return table
+
+
+def _cells(X: Any, source: str) -> tuple[Cells, Layout]:
+    """Read all the columns of a container, and the sequences that its type implies."""
     if is_collection(X):
-        return _read_list(X)
+        cells, lengths = from_many(X, source)
+        return cells, Layout(np.append(0, np.cumsum(lengths)), "list")
     if has_schema(X):
-        return _read_frame(X)
-    return _read_array(as_array(X, "X"))
-
-
-def _read_array(X: Array) -> Table:
+        return from_one(X, source), Layout(np.array([0, len(X)]))
     if X.ndim == 3:
         n_sequences, n_steps, n_columns = X.shape
-        cells = from_array(X.reshape(n_sequences * n_steps, n_columns), "X")
-        return Table(cells, Layout(n_steps * np.arange(n_sequences + 1), "stack"))
-    cells = from_array(X, "X")
+        cells = from_array(X.reshape(n_sequences * n_steps, n_columns), source)
+        return cells, Layout(n_steps * np.arange(n_sequences + 1), "stack")
+    cells = from_array(X, source)
     if X.ndim == 1 and cells.columns[0].kind == "real":
         raise ValueError(
             "Expected a 2D array, got a 1D array of floats instead. Reshape your data with X.reshape(-1, 1) if it is "
             "one variable over time, or with X.reshape(1, -1) if it is a single step."
         )
-    return Table(cells, Layout(np.array([0, len(X)])))
+    return cells, Layout(np.array([0, len(X)]))
 
 
-def _read_frame(X: Any) -> Table:
-    cells = from_one(X, "X")
-    layout = Layout(np.array([0, len(X)]))
-    times = time_index(X)
-    check_order(times, layout.offsets)
-    return Table(cells, layout, X, [times])
+def _header(X: Any) -> Any:
+    first = chunked(X[0]) if is_collection(X) else X
+    return first if is_frame(first) else np.empty((0, len(column_keys(first))))
 
 
-def _read_list(X: Any) -> Table:
-    cells, lengths = from_many(X, "X")
-    times = [None if isinstance(item, np.ndarray) else time_index(item) for item in X]
-    for i, own in enumerate(times):
-        if own is not None:
-            check_order(own, np.array([0, lengths[i]]), f"X[{i}]")
-    return Table(cells, Layout(np.append(0, np.cumsum(lengths)), "list"), chunked(X[0]), times)
+def _time_indexes(X: Any, layout: Layout) -> list[Any]:
+    """Return the pandas indexes of times that cover the rows, if there are any, after checking their order."""
+    if layout.form != "list":
+        check_order(index := time_index(X, layout.order), layout.offsets)
+        return [] if index is None else [index]
+    indexes = {i: time_index(item) for i, item in enumerate(X) if not isinstance(item, np.ndarray)}
+    indexes = {i: index for i, index in indexes.items() if index is not None}
+    for i, index in indexes.items():
+        check_order(index, np.array([0, len(index)]), f"X[{i}]")
+    return list(indexes.values()) if len(indexes) == len(X) else []
 
 
-def _read_long(X: Any, name: Any) -> Table:
-    if not is_frame(X):
+def _read_roles(X: Any, sequence_column: Any, covariates: Any, time_column: Any, step: Step | None) -> Table:
+    if sequence_column is not None and not is_frame(X):
         raise ValueError(
-            f"sequence_column={name!r} needs X to be one data frame, not a {type(X).__name__}. Leave it as None for "
-            "an array or a list of sequences. In a pipeline, keep frames with set_output(transform='pandas')."
+            f"sequence_column={sequence_column!r} needs X to be one data frame, not a {type(X).__name__}. Leave it as "
+            "None for an array or a list of sequences. In a pipeline, keep frames with set_output(transform='pandas')."
         )
-    frame = nw.from_native(X, eager_only=True)
-    if name not in frame.columns:
-        raise ValueError(
-            f"sequence_column={name!r} is not among the columns of X, {frame.columns}. "
-            "If it is in the index, call X.reset_index()."
-        )
-    if len(frame.columns) == 1:
-        raise ValueError(f"X holds only its sequence column {name!r}. It needs at least one variable beside it.")
-    cells = from_one(frame.drop([name]).to_native(), "X")
-    layout = _group(from_ids(f"The sequence column {name!r}", frame.get_column(name)), cells.columns)
-    times = time_index(X, layout.order)
-    check_order(times, layout.offsets)
-    return Table(cells, replace(layout, id_column=frame.get_column(name)), X, [times])
+    keys = column_keys(X)
+    id_at = _find_one(sequence_column, keys, "sequence_column")
+    time_at = _find_one(time_column, keys, "time_column")
+    inputs_at = find_columns(covariates, keys, "covariates")
+    own = [position for position in range(len(keys)) if position not in {id_at, time_at, *inputs_at}]
+    if not own:
+        raise ValueError("X holds only its sequence column, times or covariates. It needs a variable beside them.")
+    header = _header(X)
+    cells, layout = _cells(select(X, own, keys), "X" if is_frame(header) else "the variables of X")
+    inputs = _read_inputs(X, inputs_at, keys) if inputs_at else Cells([])
+    contents = cells.columns + inputs.columns
+
+    id_column = None if id_at is None else nw.from_native(X, eager_only=True)[:, id_at]
+    ids = None if id_column is None else from_ids(f"The sequence column {sequence_column!r}", id_column)
+    time_title = f"The time column {time_column!r}"
+    times = None if time_at is None else _read_times(time_title, select(X, [time_at], keys), step)
+    if ids is not None:
+        layout = _without_empty(layout, ids.title, ids.missing(), contents)
+    if times is not None:
+        layout = _without_empty(layout, time_title, np.isnan(times), contents)
+    if ids is not None:
+        layout = layout.grouped(layout.arrange(ids).encoded)
+    layout, readings, elapsed = (layout, None, None) if times is None else _timed(time_title, times, layout, step)
+
+    table = Table(cells, layout, header)
+    table.id_column = id_column
+    table.covariates = Table(inputs, layout.carried()) if inputs_at else None
+    table.times = readings
+    table.elapsed = elapsed
+    return table
 
 
-def _group(ids: Labels, columns: list[Column]) -> Layout:
-    """Bring each sequence's rows together, and leave out empty rows. Sequences keep the order in which they appear."""
-    if ids.missing().any():
-        kept = _filled_rows(ids, columns)
-        layout = _group(ids.take(kept), [])
-        return Layout(layout.offsets, order=kept if layout.order is None else kept[layout.order])
-    starts = np.append(0, np.flatnonzero(np.diff(ids.index)) + 1)
-    if len(starts) == len(ids.labels):
-        return Layout(np.append(starts, len(ids)))
-    first_rows = np.full(len(ids.labels), len(ids))
-    np.minimum.at(first_rows, ids.index[starts], starts)
-    ranks = np.argsort(np.argsort(first_rows))
-    sequence = ranks.astype(np.min_scalar_type(len(ranks)))[ids.index]  # narrow integers sort in linear time
-    return Layout(np.append(0, np.cumsum(np.bincount(sequence))), order=np.argsort(sequence, kind="stable"))
+def _find_one(name: Any, keys: list[Any], setting: str) -> int | None:
+    return None if name is None else find_columns([name], keys, setting)[0]
 
 
-def _filled_rows(ids: Labels, columns: list[Column]) -> Array:
-    """Return the rows that have an id, after checking that the others hold nothing."""
-    is_lost = ids.missing() & (ids.missing().all() | ~np.all([column.missing() for column in columns], axis=0))
+def _read_inputs(X: Any, positions: list[int], keys: list[Any]) -> Cells:
+    cells = _cells(select(X, positions, keys), "the covariates")[0]
+    cells.names = cells.names or [f"x{position}" for position in positions]
+    for column, name in zip(cells.columns, cells.names, strict=True):
+        column.title = f"The covariate {name!r}"
+    return cells
+
+
+def _read_times(title: str, X: Any, step: Step | None) -> Array:
+    """Read a container whose one column holds times."""
+    pieces = [
+        series_times(nw.from_native(piece, eager_only=True)[:, 0], step) if is_frame(piece) else piece.ravel()
+        for piece in (X if is_collection(X) else [X])
+    ]
+    pieces = [as_times(title, piece) for piece in pieces]
+    kinds = {piece.dtype.kind for piece in pieces}
+    if len(kinds) > 1 and not kinds <= set("iuf"):
+        raise ValueError(f"{title} must hold numbers in every sequence, or dates in every sequence.")
+    return np.concatenate(pieces)
+
+
+def _without_empty(layout: Layout, title: str, is_missing: Array, contents: list[Column]) -> Layout:
+    """Leave out the rows that lack an id or a time, after checking that they hold nothing."""
+    if not is_missing.any():
+        return layout
+    kept = layout.keeping(~is_missing[layout.source(slice(None))])
+    is_filled = ~np.all([column.missing() for column in contents], axis=0)
+    is_lost = is_missing & (is_filled | np.repeat(np.diff(kept.offsets) == 0, np.diff(layout.pieces)))
     if is_lost.any():
         raise ValueError(
-            f"{ids.title} is missing in {is_lost.sum()} row(s), first at position {is_lost.argmax()}. Give each row "
-            "the id of its sequence, or drop it. If an id is written only on its first row, fill it downwards."
+            f"{title} is missing in {is_lost.sum()} row(s), first in {layout.describe(is_lost.argmax())}. Fill it in, "
+            "or drop those rows. If it is written only where it changes, fill it downwards."
         )
-    return np.flatnonzero(~ids.missing())
+    return kept
+
+
+def _timed(title: str, times: Array, layout: Layout, step: Step | None) -> tuple[Layout, Array, Array | None]:
+    """Return the layout, on its grid if there is one, each row's time, and without a grid the time to the next."""
+    clock = Clock(title, times[layout.source(slice(None))], layout)
+    clock.check_order()
+    if step is None:
+        return layout, clock.readings(), clock.elapsed()
+    return *clock.on_grid(step), None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._sequences.columns import FEW, MISSING, Labels, show
+from skmarkov._sequences.columns import FEW, MISSING, Column, Labels, show
 from skmarkov._typing import Array
 
 _NUMERAL = re.compile(r"\W*\d.*")  # starts with a digit, signs apart
@@ -19,7 +19,13 @@ _DECLARE = "If the labels are meant, declare them with pandas.Categorical(..., o
 _RARE = 0.05  # of the rows
 
 
-class Text:
+def doubts(column: Column, name: str | None, offsets: Array) -> Iterator[Exception]:
+    """Yield the errors and warnings that a column earns, if it holds text that the user did not declare."""
+    if isinstance(column, Labels) and column.is_text and not column.declared:
+        yield from _Text(column, name, offsets).doubts()
+
+
+class _Text:
     """The labels of a column of text, with the rules that judge them. Each rule yields an error or a warning."""
 
     def __init__(self, column: Labels, name: str | None, offsets: Array) -> None:
@@ -53,7 +59,9 @@ class Text:
         if 2 * len(numerals) <= len(self.labels):
             return
         if 2 * len(dates := self._matching(_DATE)) > len(self.labels):
-            yield self._doubt(f"holds dates or times, such as {show(dates)}. Sort by it, and leave it out.", True)
+            yield self._doubt(
+                f"holds dates or times, such as {show(dates)}. Set time_column to it, or leave it out.", True
+            )
         words = sorted(set(self.labels).difference(numerals))
         decimals = self._matching(_DECIMAL)
         has_marker = any(_NO_VALUE.fullmatch(word) or not re.search(r"\w", word) for word in words)

@@ -70,9 +70,9 @@ def doubt_spacing(indexes: Sequence[Any], offsets: Array) -> Iterator[Exception]
     shared = " If rows that share a time belong to different sequences, set sequence_column." if not steps.min() else ""
     yield UserWarning(
         f"The rows of X are unevenly spaced, {steps.min():.4g} to {steps.max():.4g}{' days' * are_dates} apart, but "
-        "each counts as one step. Put them on a regular grid, with a row of NaN for each step that was not seen, for "
-        "example by X.resample(step).last(); the fit sums over such rows. If each row is meant as one step, drop the "
-        f"index with reset_index(drop=True).{shared}"
+        "each counts as one step. Make the times a column with reset_index(), and name it in time_column; with `step`, "
+        "the fit sums over the skipped steps, as it does over a row of NaN. If each row is meant as one step, drop "
+        f"the index with reset_index(drop=True).{shared}"
     )
 
 

@@ -1,5 +1,6 @@
 """All the parameters of a model as one vector."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -91,7 +92,7 @@ class ParameterSpace(Mapping[str, Parameter]):
 
     def check_draws(self, size: int) -> None:
         """Refuse more draws than memory is likely to hold."""
-        check_numbers(size * sum(parameter.fixed.size for parameter in self.values()), "Lower `size`.")
+        check_numbers(size * sum(math.prod(parameter.shape) for parameter in self.values()), "Lower `size`.")
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
         """Draw a dict of values, draws first, from the prior."""
