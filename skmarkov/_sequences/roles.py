@@ -22,7 +22,9 @@ def find_columns(wanted: Any, keys: list[Any], setting: str) -> list[int]:
     """Return the positions of one column or several, each given by its name or its position."""
     if wanted is None:
         return []
-    known = {position: position for position in range(len(keys))} | {name: position for position, name in enumerate(keys)}
+    known = {position: position for position in range(len(keys))} | {
+        name: position for position, name in enumerate(keys)
+    }
     names = [wanted] if isinstance(wanted, str) or not np.iterable(wanted) else list(wanted)
     for name in names:
         if not isinstance(name, Hashable):

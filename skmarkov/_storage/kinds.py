@@ -1,6 +1,7 @@
 """The name under which each part of a fit is stored. A class may move freely; to rename one, or its fields, migrate."""
 
 from skmarkov import losses, models, parameters, thermo
+from skmarkov._sequences.design import Design
 from skmarkov.bounds import Certificate
 from skmarkov.inference import factors
 from skmarkov.inference.posteriors import ConjugatePosterior, SampledPosterior, VariationalPosterior
@@ -28,6 +29,7 @@ _INNER = (
     ConjugateSpace,
     Contexts,
     Counts,
+    Design,
     DirichletRows,
     Intercept,
     Interval,
