@@ -1,5 +1,7 @@
 """Counting, selecting and averaging batches of draws."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from skmarkov._typing import Array, Draws
@@ -13,6 +15,11 @@ def n_draws(draws: Draws) -> int:
 def take(draws: Draws, index: Array | slice | list[int]) -> Draws:
     """Return some of the draws."""
     return {name: values[index] for name, values in draws.items()}
+
+
+def joined(parts: Sequence[Draws]) -> Draws:
+    """Return several batches of draws as one."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def log_sum_exp(logs: Array, axis: int = 0) -> Array:
