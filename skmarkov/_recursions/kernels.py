@@ -200,8 +200,9 @@ def total_evidence(norm: Array, shift: Array) -> Array:
     for t in range(len(norm)):
         for m in range(len(total)):
             value = product[m] * norm[t, m]
-            product[m] = value * (1 / TINY) if value < TINY else value
-            total[m] += shift[t, m] + (np.log(TINY) if value < TINY else 0.0)
+            is_low, is_high = value < TINY, value > 1 / TINY  # a move with a density can take it above 1
+            product[m] = value * (1 / TINY if is_low else TINY if is_high else 1.0)
+            total[m] += shift[t, m] + (np.log(TINY) if is_low else -np.log(TINY) if is_high else 0.0)
     for m in range(len(total)):
         total[m] += np.log(product[m])
     return total

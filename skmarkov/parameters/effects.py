@@ -9,6 +9,7 @@ from skmarkov.parameters.base import Parameter
 from skmarkov.parameters.entrywise import Real
 
 _WIDTH = 1.5  # of the prior on what one spread of a covariate adds to a logarithm
+_STEEPEST = 100.0  # effects on a logarithm are held within this, so that nothing allowed rounds to impossible
 
 
 class Effects(Real):
@@ -34,3 +35,8 @@ class Effects(Real):
         if np.ndim(fixed) == len(self.shape) and np.any(np.nan_to_num(values[is_idle])):
             raise ValueError("it gives an effect to a move that is impossible, or that the others are measured against")
         return super().given(prior, np.where(is_idle, 0.0, values))
+
+
+def bounded_exp(logs: Array) -> Array:
+    """Turn total effects on logarithms into factors, in place."""
+    return np.exp(np.clip(logs, -_STEEPEST, _STEEPEST, out=logs), out=logs)

@@ -3,5 +3,6 @@
 from skmarkov._hidden.dynamics.base import Dynamics
 from skmarkov._hidden.dynamics.logit import LogitMeasures
 from skmarkov._hidden.dynamics.measures import GibbsMeasures, MarkovMeasures
+from skmarkov._hidden.dynamics.structure import Structure
 
-__all__ = ["Dynamics", "GibbsMeasures", "LogitMeasures", "MarkovMeasures"]
+__all__ = ["Dynamics", "GibbsMeasures", "LogitMeasures", "MarkovMeasures", "Structure"]

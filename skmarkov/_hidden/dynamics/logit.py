@@ -10,10 +10,8 @@ from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Course
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Parameter, ParameterSpace
-from skmarkov.parameters.effects import Effects
+from skmarkov.parameters.effects import Effects, bounded_exp
 from skmarkov.thermo import Shift
-
-_STEEPEST = 300.0  # log odds are held within this, so that what is allowed never rounds to impossible
 
 
 class LogitMeasures(MarkovMeasures):
@@ -47,7 +45,7 @@ class LogitMeasures(MarkovMeasures):
 
     def at(self, draws: Draws, covariates: Array) -> Draws:
         offsets = (covariates - self.design.mean).reshape(-1, 1, 1, len(self.design.mean))
-        odds = draws["transition"] * _bounded_exp((draws["transition_effect"] * offsets).sum(3))
+        odds = draws["transition"] * bounded_exp((draws["transition_effect"] * offsets).sum(3))
         return draws | {"transition": odds / odds.sum(2, keepdims=True)}
 
     def course(self, draws: Draws, data: Observations) -> Course | None:
@@ -58,7 +56,7 @@ class LogitMeasures(MarkovMeasures):
         cells = self.graph.source[self.edge], self.graph.symbol[self.edge]
 
         def edges(rows: slice) -> Array:
-            odds = _bounded_exp((covariates[rows] - self.design.mean) @ slopes).reshape(-1, *at_mean.shape)
+            odds = bounded_exp((covariates[rows] - self.design.mean) @ slopes).reshape(-1, *at_mean.shape)
             odds *= at_mean
             odds /= odds.sum(2, keepdims=True)
             return odds[:, *cells]
@@ -83,7 +81,3 @@ class LogitMeasures(MarkovMeasures):
         return super().relabel(draws, order) | {
             "transition_effect": draws["transition_effect"][:, rows[:, None], order]
         }
-
-
-def _bounded_exp(logs: Array) -> Array:
-    return np.exp(np.clip(logs, -_STEEPEST, _STEEPEST, out=logs), out=logs)
