@@ -1,41 +1,108 @@
 """The loss bound of each estimator: its draws, their one-step losses, and what they cost."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from skmarkov._hidden import settings
 from skmarkov._hidden.observations import Observations
+from skmarkov._typing import Array
 from skmarkov.bounds import Certificate, loss_certificate
 from skmarkov.models.runs import Runs, blocks
 
 _LOSS_DRAWS = 64
 _LABELS_KNOWN = "the labels found in the training data were known beforehand"
+_HELD_OUT = "these rows follow the training data, or are independent of them"
+_MISSING = "the missing values are like those seen; otherwise it is about the observed values alone"
+_NO_COSTS: dict[str, Any] = {"divergence": 0.0, "price": 0.0, "assumptions": (_HELD_OUT,)}
+_SAME_LOSS = 1e-9  # two data sets whose mean losses agree this closely are taken for one
 
 
 def observed_loss_bound(estimator: Any, runs: Runs, held_out: bool) -> Certificate:
     """Bound the one-step loss of a fitted `TemperedVBMarkov` along `runs`."""
-    model, posterior = estimator.model_, estimator.posterior_
+    model, posterior, record = estimator.model_, estimator.posterior_, estimator.record_
     size = posterior.affordable(_LOSS_DRAWS) if model.space_.size else 1
-    draws, divergence = posterior.spread(size), float(posterior.log_ratios(size).mean())
+    draws, log_ratios = posterior.sample_with_ratios(size, estimator._rng())
     windows = (runs.windows(rows, model.settings_.order + 1) for rows in blocks(model.judged_rows(runs), size))
     losses = (-model.log_densities(draws, block) for block in windows)
-    weights, price = np.full(size, 1 / size), estimator.record_.price
-    return loss_certificate(losses, weights, divergence, price, estimator.confidence, assumptions=model.unpaid())
+    weights = np.full(size, 1 / size)
+    if held_out:
+        certificate = loss_certificate(losses, weights, confidence=estimator.confidence, **_NO_COSTS)
+        if 0 < certificate.n_steps == record.certified.n_steps:
+            certificate = _unless_fitted(certificate, -record.likelihood(draws).mean() / certificate.n_steps)
+    else:
+        certificate = loss_certificate(
+            losses, weights, float(log_ratios.mean()), record.price, estimator.confidence, assumptions=model.unpaid()
+        )
+    if runs.labels is not None:
+        codes = np.where(runs.values < 0, np.nan, 0.0)[:, None]
+        return _against_flat_law(_with_missing(certificate, codes), codes, [runs.labels])
+    certificate = _with_missing(certificate, runs.values)
+    return _against_flat_law(certificate, runs.values, [None] * runs.values.shape[1])
 
 
 def hidden_loss_bound(estimator: Any, data: Observations, held_out: bool) -> Certificate:
     """Bound the one-step loss of a fitted `GibbsPosteriorSFT` along `data`."""
-    predictor, closed = estimator._predictor(), estimator.loss_.closed_columns()
-    found = [len(labels) for i, labels in enumerate(estimator._labels_) if labels is not None and i not in closed]
-    is_paid = not found or settings.treats_labels_alike(predictor.model)
-    return loss_certificate(
+    predictor = estimator._predictor()
+    costs = _NO_COSTS if held_out else _hidden_costs(estimator, predictor.model)
+    certificate = loss_certificate(
         predictor.certified_losses(data),
         predictor.weights,
-        estimator._divergence_,
-        estimator.posterior_.prior.price,
-        estimator.confidence,
+        confidence=estimator.confidence,
         unit_range=estimator.loss_.is_unit_range,
-        found_labels=found if is_paid else (),
-        assumptions=(_LABELS_KNOWN,) * (not is_paid or estimator._found_symbols_),
+        **costs,
     )
+    if held_out and certificate.n_steps == estimator.certificate_.n_steps:
+        certificate = _unless_fitted(certificate, estimator.certificate_.terms.get("observed loss", np.nan))
+    values = data.rows[:, 0]
+    certificate = _with_missing(certificate, values)
+    return _against_flat_law(certificate, values, estimator._labels_) if estimator.loss_.is_log_density else certificate
+
+
+def _hidden_costs(estimator: Any, model: Any) -> dict[str, Any]:
+    """Return what the fit took from the data, as arguments of `loss_certificate`."""
+    closed = estimator.loss_.closed_columns()
+    found = [len(labels) for i, labels in enumerate(estimator._labels_) if labels is not None and i not in closed]
+    is_paid = not found or settings.treats_labels_alike(model)
+    return {
+        "divergence": estimator._divergence_,
+        "price": estimator.posterior_.prior.price,
+        "found_labels": found if is_paid else (),
+        "assumptions": (_LABELS_KNOWN,) * (not is_paid or estimator._found_symbols_),
+    }
+
+
+def _unless_fitted(certificate: Certificate, training_loss: float) -> Certificate:
+    """Void a held-out certificate whose steps have just the loss of the training data."""
+    if not abs(certificate.terms.get("observed loss", np.nan) - training_loss) < _SAME_LOSS:
+        return certificate
+    note = "These rows have just the loss of the training data, so they are not held out. Use held_out=False."
+    return replace(certificate, bound=np.inf, notes=(note,))
+
+
+def _with_missing(certificate: Certificate, values: Array) -> Certificate:
+    if not np.isnan(values).any():
+        return certificate
+    return replace(certificate, assumptions=(*certificate.assumptions, _MISSING))
+
+
+def _against_flat_law(certificate: Certificate, values: Array, labels: list[Array | None]) -> Certificate:
+    """Say so if a uniform law on each column's `labels`, or on the range of its `values`, loses less than the bound."""
+    if certificate.bound == np.inf:
+        return certificate
+    n_rows = np.count_nonzero(~np.isnan(values).all(1))
+    flat_loss = sum(_flat_loss(column, own) for column, own in zip(values.T, labels, strict=True)) / n_rows
+    if not -np.inf < flat_loss < certificate.bound:
+        return certificate
+    note = f"This is weaker than a flat law over the range of the data, which loses {flat_loss:.4g} nats a step."
+    return replace(certificate, notes=(note, *certificate.notes))
+
+
+def _flat_loss(column: Array, labels: Array | None) -> float:
+    seen = column[~np.isnan(column)]
+    if not len(seen):
+        return 0.0
+    is_whole = np.array_equal(seen, np.rint(seen))
+    size = np.ptp(seen) + is_whole if labels is None else len(labels)
+    return len(seen) * np.log(size) if size else -np.inf

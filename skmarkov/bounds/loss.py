@@ -10,6 +10,8 @@ from skmarkov._typing import Array
 from skmarkov.bounds.certificate import Certificate
 from skmarkov.parameters import integer_price
 
+_N_RATES = 120
+
 
 def loss_certificate(
     losses: Iterable[Array],
@@ -56,25 +58,35 @@ def loss_certificate(
         return Certificate(math.inf, confidence, quantity, assumptions, n_steps, notes=(reason,))
 
     divergence = max(divergence, 0.0)  # an estimate can fall below 0; raising it only loosens the bound
-    observed, n_firsts = float(weights @ total / n_steps), sum(found_labels)
-    halvings = np.arange(1, 121)
-    rates = 2 ** (-halvings / 2)
-    cost = divergence + np.log(halvings * (halvings + 1) / (1 - confidence))
+    price += integer_price(found_labels)
+    observed = float(weights @ total / n_steps)
+    n_firsts = sum(found_labels)
     for cap, width, cap_price in [(1.0, 1.0, 0.0)] if unit_range else _covers(lowest.min(), highest.max()):
-        paid = price + cap_price + integer_price(found_labels)
         variation = weights @ (scatter + (first - cap + width / 2) ** 2) / width**2 + n_firsts
-        slack = width * (n_firsts + np.min(((-np.log1p(-rates) - rates) * variation + cost + paid) / rates)) / n_steps
+        cost = divergence + price + cap_price - math.log1p(-confidence)
+        slack = width * (n_firsts + _deviation(variation, cost)) / n_steps
         if unit_range or observed + slack < cap:
             break
     else:  # the cap bounds a capped loss whatever the data, and so says nothing
-        reason = f"{n_steps:,} steps are too few: it takes more steps than the KL and the price have nats."
-        terms = {"observed loss": observed, "KL": divergence, "price": paid}
+        reason = f"{n_steps:,} steps are too few: it takes more steps than the {cost:.0f} nats that it must pay."
+        terms = {"observed loss": observed, "KL": divergence, "price": price}
         return Certificate(math.inf, confidence, quantity, assumptions, n_steps, terms, (reason,))
-    terms = {"observed loss": observed, "slack": slack, "KL": divergence, "price": paid, "cap": cap}
-    notes = [] if unit_range else [f"A loss above {cap:.4g} counts as {cap:.4g}."]
+    terms = {"observed loss": observed, "slack": slack, "KL": divergence, "price": price, "cap": cap}
+    notes = []
+    if not unit_range:
+        terms["choice of cap"] = cap_price
+        notes.append(f"A loss above {cap:.4g} counts as {cap:.4g}.")
     if len(weights) > 1:
         notes.append(f"It averages over the {len(weights):,} posterior draws that it was computed from.")
     return Certificate(min(observed + slack, cap), confidence, quantity, assumptions, n_steps, terms, tuple(notes))
+
+
+def _deviation(variation: float, cost: float) -> float:
+    """Return Fan's bound on a sum of deviations with these squares, at the best rate of a list that is paid for."""
+    halvings = np.arange(1, _N_RATES + 1)
+    rates = 2 ** (-halvings / 2)
+    curvatures = -np.log1p(-rates) - rates
+    return float(np.min((curvatures * variation + cost + np.log(halvings * (halvings + 1))) / rates))
 
 
 def _covers(lowest: float, highest: float) -> Iterator[tuple[float, float, float]]:
