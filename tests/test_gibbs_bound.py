@@ -6,7 +6,7 @@ from hidden_oracles import regimes
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from skmarkov import GibbsPosteriorSFT
+from skmarkov import GibbsPosteriorSFT, datasets
 from skmarkov.bounds import loss_certificate
 
 CHANCE_OF_ONE = np.array([[0.5, 0.1], [0.25, 0.2]])  # given the last two symbols: a truth outside the model
@@ -27,6 +27,7 @@ def golden_mean_run(n_steps, seed):
         risk -= q * np.log(one + (1 - one) / np.e) + (1 - q) * np.log(1 - one + one / np.e)
         odds = one / (1 - one) * np.exp(2 if symbol else -2)
         one = p / (1 + odds)
+    assert model.risk_bound_ == float(model.certificate_)
     return model.certificate_, model.predictive_draws_.weights @ risk / n_steps
 
 
@@ -55,16 +56,96 @@ def test_the_capped_bound_holds_on_heavy_tails(n_steps):
     assert failures <= 1
 
 
-def test_the_formula_on_a_unit_range():
-    m = np.random.default_rng(0).random(40)
-    centres = np.r_[0.5, np.cumsum(m)[:-1] / np.arange(1, 40)]
+def fan_bound(losses, weights, cost, cap, width):
+    """Return the documented bound for losses (n_steps, n_draws), in plain loops."""
+    centres = np.vstack([np.full(len(weights), cap - width / 2), *(losses[:t].mean(0) for t in range(1, len(losses)))])
+    squares = (((centres - losses) / width) ** 2).sum(0) @ weights
     options = []
     for j in range(1, 60):
         rate = 2 ** (-j / 2)
-        cost = (-np.log(1 - rate) - rate) * ((m - centres) ** 2).sum() + 1.5 + 2 + np.log(j * (j + 1) / 0.1)
-        options.append(m.mean() + cost / (rate * 40))
+        options.append(((-np.log(1 - rate) - rate) * squares + cost + np.log(j * (j + 1))) / rate)
+    return losses.mean(0) @ weights + width * min(options) / len(losses)
+
+
+def test_the_formula_on_a_unit_range():
+    m = np.random.default_rng(0).random(40)
+    expected = fan_bound(m[:, None], np.ones(1), 1.5 + 2 + np.log(10), cap=1, width=1)
     blocks = [m[:7, None], np.full((2, 1), np.nan), m[7:, None]]
-    assert_allclose(float(loss_certificate(blocks, np.ones(1), 1.5, 2, 0.9, unit_range=True)), min(options))
+    assert_allclose(float(loss_certificate(blocks, np.ones(1), 1.5, 2, 0.9, unit_range=True)), expected)
+
+
+@pytest.mark.parametrize("unit_range", [True, False])
+def test_the_luckiest_of_very_many_coins_needs_nearly_all_the_slack(unit_range):
+    n_steps, log_n_coins = 20_000, 300.0
+    log_chances = stats.binom.logcdf(np.arange(n_steps // 2), n_steps, 0.5)
+    bounds, observed = [], []
+    for level in np.random.default_rng(0).exponential(size=20):
+        # Each coin loses with chance 1/2. The fewest losses among them follow from the law of a minimum.
+        fewest = np.searchsorted(log_chances, np.log(level) - log_n_coins)
+        losses = np.random.default_rng(fewest).permutation(np.arange(n_steps) < fewest).astype(float)
+        bounds.append(float(loss_certificate([losses[:, None]], np.ones(1), log_n_coins, 0, 0.95, unit_range=unit_range)))
+        observed.append(losses.mean())
+    assert min(bounds) > 0.5
+    assert np.all(np.add(observed, 0.75 * np.subtract(bounds, observed)) < 0.5)
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_the_bound_of_a_fit_is_its_formula(held_out):
+    x, new = np.random.default_rng(0).normal(3, 2, (2, 300, 1))
+    model = GibbsPosteriorSFT(n_components=1, min_ess=100, confidence=0.9, random_state=0).fit(x)
+    certificate = model.loss_bound(new, held_out=True) if held_out else model.certificate_
+    draws, terms = model.predictive_draws_, certificate.terms
+    law = stats.norm(draws.draws["location"].ravel(), draws.draws["scale"].ravel())
+    losses = -law.logpdf(new if held_out else x)
+    fit_cost = 0 if held_out else terms["KL"] + model.posterior_.prior.price
+    covers = [
+        (k, i)
+        for k in range(20)
+        for i in range(1, 20)
+        if np.isclose(i * 2 ** (k / 2) / 4, terms["cap"]) and terms["cap"] - 2 ** (k / 2) <= losses.min()
+    ]
+    k, i = covers[0]
+    cost = fit_cost + np.log(4 * (k + 1) * (k + 2) * (i + 1) * (i + 2) / 0.1)
+    assert losses.max() <= terms["cap"]
+    assert_allclose(float(certificate), fan_bound(losses, draws.weights, cost, terms["cap"], 2 ** (k / 2)))
+    assert model.risk_bound_ == float(model.loss_bound(x))
+    assert (terms["KL"] == terms["price"] == 0) == held_out
+
+
+def test_new_rows_need_no_assumption_on_the_labels():
+    x, new = np.random.default_rng(0).choice(3, (2, 400), p=[0.6, 0.3, 0.1])
+    settings = {"prior": {"emission": [[3, 2, 1]]}, "n_components": 1, "min_ess": 100, "random_state": 0}
+    model = GibbsPosteriorSFT("categorical", **settings).fit(x)
+    paid, free = model.loss_bound(new), model.loss_bound(new, held_out=True)
+    draws = model.predictive_draws_
+    assert -draws.weights @ np.log(draws.draws["emission"][:, 0]) @ [0.6, 0.3, 0.1] < float(free) < float(paid)
+    assert "labels" in paid.assumptions[0]
+    assert free.assumptions == ("these rows follow the training data, or are independent of them",)
+    assert float(model.loss_bound(x, held_out=True)) == np.inf
+
+
+def test_with_large_values_lost_the_bound_is_about_the_rest_and_says_so():
+    x = np.random.default_rng(0).normal(size=(3000, 1))
+    model = GibbsPosteriorSFT(n_components=1, min_ess=100, random_state=0).fit(np.where(abs(x) > 1, np.nan, x))
+    draws, cap = model.predictive_draws_, model.certificate_.terms["cap"]
+    law, levels = stats.norm(draws.draws["location"][:, 0], draws.draws["scale"][:, 0]), np.arange(0.5, 2000) / 2000
+    seen, every = (
+        draws.weights @ np.minimum(-law.logpdf(truth.ppf(levels)), cap).mean(1)
+        for truth in (stats.truncnorm(-1, 1), stats.norm)
+    )
+    assert seen < model.risk_bound_ < every
+    assert "observed values alone" in model.certificate_.assumptions[0]
+    assert not model.loss_bound(x).assumptions
+
+
+def test_a_bound_that_a_flat_law_beats_says_so():
+    def notes(X, loss):
+        return " ".join(GibbsPosteriorSFT(loss, min_ess=100, random_state=0).fit(X).certificate_.notes)
+
+    counts = np.asarray(datasets.load_earthquakes().data)
+    assert f"flat law over the range of the data, which loses {np.log(41 - 6 + 1):.4g}" in notes(counts, "poisson")
+    assert "flat law" not in notes(regimes(2000)[0], "gaussian")
+    assert "flat law" not in notes(np.random.default_rng(0).uniform(0, 0.5, (200, 1)), "squared")
 
 
 @pytest.mark.parametrize("method", ["sample", "vb"])

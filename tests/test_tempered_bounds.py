@@ -37,6 +37,20 @@ def quantiles(marginal):
     return marginal.loc + marginal.scale * stats.beta.ppf(LEVELS[0], marginal.a, marginal.b)
 
 
+def walk_renyi(fitted, truth, size, start, n_steps, order):
+    """Return the divergence between walks. Detailed balance keeps a far state's stationary chance from rounding."""
+    ours, theirs = walk_matrix(fitted, size), walk_matrix(truth, size)
+    if start is not None:
+        return finite_renyi(ours, theirs, start, n_steps, order)
+    laws = []
+    for matrix in ours, theirs:
+        ratios = np.diagonal(matrix, 1, -2, -1) / np.diagonal(matrix, -1, -2, -1)
+        law = np.insert(ratios.cumprod(-1), 0, 1, axis=-1)
+        laws.append(law / law.sum(-1, keepdims=True))
+    affinities = np.linalg.matrix_power(ours**order * theirs ** (1 - order), n_steps).sum(-1)
+    return np.log((laws[0] ** order * laws[1] ** (1 - order) * affinities).sum(-1)) / (order - 1)
+
+
 def walk_run(rng, n_steps, **settings):
     fitted = TemperedVBMarkov(model=BirthDeath(0, 6), **settings).fit(walk(rng, n_steps))
     risks = finite_renyi(walk_matrix(quantiles(fitted.posterior_["birth"])), walk_matrix(0.35), 3, n_steps)
@@ -116,19 +130,37 @@ def test_the_bound_covers_the_exact_risk_of_every_member_of_the_set(rng, initial
         model = BirthDeath(0, upper, recurrent=upper is None)
         fitted = TemperedVBMarkov(model=model, **settings).fit(walk(rng, n_steps, birth, 0, upper, start=2))
         ends, size = list(fitted.certificate_.terms.values())[:2], (upper or 39) + 1
-        ours, theirs = quantiles(fitted.posterior_["birth"]), np.linspace(*np.clip(ends, 0.05, 0.95), 7)[:, None]
-        start = 2 if initial == "given" else None
-        with np.errstate(invalid="ignore"):  # the far states' stationary law is lost to rounding in the oracle
-            risks = np.nan_to_num(
-                finite_renyi(walk_matrix(ours, size), walk_matrix(theirs, size), start, n_steps, order)
-            )
-        assert 0 < (risks @ LEVELS[1]).max() <= nats(fitted)
+        ours, theirs = quantiles(fitted.posterior_["birth"]), np.linspace(*np.clip(ends, 1e-3, 1 - 1e-3), 7)[:, None]
+        risks = walk_renyi(ours, theirs, size, 2 if initial == "given" else None, n_steps, order)
+        assert risks.min() > 0
+        assert (risks @ LEVELS[1]).max() <= nats(fitted)
     for n_steps, coef, x0 in (5, 0.5, 3.0), (40, 0.95, 0.0), (300, -0.7, 1.0):
         fitted = TemperedVBMarkov(fixed=KNOWN_NOISE, **settings).fit(autoregression(rng, n_steps, [coef], x0))
         theirs = np.linspace(*list(fitted.certificate_.terms.values())[:2], 7)[:, None]
         start = x0 if initial == "given" else None
         risks = ar1_renyi(quantiles(fitted.posterior_["coef"]), theirs, start, n_steps, order)
         assert (risks @ LEVELS[1]).max() <= nats(fitted)
+
+
+@pytest.mark.parametrize("initial", ["given", "stationary"])
+@pytest.mark.parametrize("order", [0.1, 0.5, 0.9])
+def test_the_bound_on_a_piece_covers_the_truths_inside_it(rng, initial, order):
+    settings, is_given = {"initial": initial, "risk_order": order}, initial == "given"
+    fitted, edges = np.array([[0.03], [0.4], [0.97]]), np.array([0.01, 0.3, 0.8, 0.99])
+    inside = np.linspace(edges[:-1], edges[1:], 41)[:, None]
+    model = TemperedVBMarkov(model=BirthDeath(0, 3), **settings).fit(walk(rng, 40, upper=3, start=2)).model_
+    exact = walk_renyi(fitted, inside, 4, 2 if is_given else None, 40, order)
+    assert np.all(exact.max(0) <= model.scalar_risk().totals(fitted, edges, order)[0])
+    model = TemperedVBMarkov(fixed=KNOWN_NOISE, **settings).fit(autoregression(rng, 40, start=1.0)).model_
+    exact = ar1_renyi(2 * fitted - 1, 2 * inside - 1, 1.0 if is_given else None, 40, order)
+    assert np.all(exact.max(0) <= model.scalar_risk().totals(2 * fitted - 1, 2 * edges - 1, order)[0])
+
+
+def test_the_calls_of_a_sampled_posterior_share_one_chance_of_failure(rng):
+    x, streamed = autoregression(rng, 199), TemperedVBMarkov(family="exact", random_state=0)
+    prices = [streamed.partial_fit(batch).certificate_.terms["new draws"] for batch in np.split(x, 5)]
+    assert_allclose(np.exp(-np.array(prices)).sum(), 1 - 0.1 / 5)
+    assert "new draws" not in TemperedVBMarkov().fit(x).certificate_.terms
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -312,7 +344,7 @@ def test_the_loss_bound_holds_and_is_within_a_tenth_at_the_wrong_order(rng):
         bounds, observed, risks = [], [], []
         for _ in range(30 if n_rows == 200 else 3):
             X = chain(rng, n_rows, rows)
-            fitted = TemperedVBMarkov().fit(X)
+            fitted = TemperedVBMarkov(random_state=rng).fit(X)
             certificate, logs = fitted.loss_bound(X), np.log(fitted.posterior_.sample(500, rng)["transition"]).mean(0)
             risks.append(-(rows[X[:-2], X[1:-1]] * logs[X[1:-1]]).sum(1).mean())
             bounds.append(float(certificate))
@@ -322,3 +354,47 @@ def test_the_loss_bound_holds_and_is_within_a_tenth_at_the_wrong_order(rng):
         assert n_rows > 200 or not holds(observed, risks)
     pairs = invariant(on_pairs(rows)).reshape(2, 2)
     assert_allclose(risks, -(pairs * np.log(pairs / pairs.sum(1, keepdims=True))).sum(), rtol=0.02)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_loss_bound_rests_on_random_draws_whose_log_ratios_average_to_the_divergence(rng, family):
+    x = rng.normal(size=(200, 1))
+    settings = {"order": 0, "fixed": {"scale": 1}, "prior": {"intercept": stats.norm(0, 3)}}
+    fitted = TemperedVBMarkov(1, family, random_state=0, **settings).fit(x)
+    found = [fitted.set_params(random_state=seed).loss_bound(x).terms["KL"] for seed in [0, *range(30)]]
+    variance = 1 / (200 + 1 / 9)
+    assert found[0] == found[1]
+    assert_allclose(np.mean(found), ((variance + (variance * x.sum()) ** 2) / 9 - 1 - np.log(variance / 9)) / 2, atol=0.06)
+    assert_allclose(np.std(found), np.sqrt(0.5 / 64), rtol=0.5)  # each log ratio is a constant less half a chi-square
+
+
+def test_held_out_rows_pay_nothing_for_the_fit(rng):
+    truth = rng.dirichlet(np.full(6, 2.0), (6, 6))
+    bounds, paid, observed, risks = [], [], [], []
+    for _ in range(30):
+        X, new = np.split(chain(rng, 1500, truth), [1000])
+        fitted = TemperedVBMarkov(order=2, random_state=rng).fit(X)
+        certificate = fitted.loss_bound(new, held_out=True)
+        losses = np.minimum(-np.log(fitted.posterior_.sample(200, rng)["transition"]), certificate.terms["cap"])
+        if len(fitted.contexts_) == 36:
+            risks.append((losses.mean(0).reshape(truth.shape) * truth).sum(2)[new[:-2], new[1:-1]].mean())
+            bounds.append(float(certificate))
+            paid.append(float(fitted.loss_bound(new)))
+            observed.append(certificate.terms["observed loss"])
+    assert len(risks) > 20
+    assert holds(bounds, risks)
+    assert not holds(observed, risks)
+    assert np.all(np.subtract(bounds, observed) < 0.7 * np.subtract(paid, observed))
+    assert certificate.terms["KL"] == certificate.terms["price"] == 0
+    assert "no states but" not in str(certificate)
+    assert float(fitted.loss_bound(X, held_out=True)) == np.inf
+
+
+def test_the_loss_bound_names_missing_rows_and_a_flat_law_that_beats_it(rng):
+    x = autoregression(rng, 3000)
+    fitted, gappy = TemperedVBMarkov(random_state=0).fit(x), np.where(x > 2, np.nan, x)
+    assert not fitted.loss_bound(x).assumptions
+    assert "observed values alone" in fitted.loss_bound(gappy).assumptions[0]
+    assert "flat law" not in " ".join(fitted.loss_bound(x).notes)
+    coins = rng.integers(2, size=500)
+    assert "which loses 0.6931 nats" in TemperedVBMarkov(random_state=0).fit(coins).loss_bound(coins).notes[0]
