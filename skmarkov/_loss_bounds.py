@@ -1,7 +1,7 @@
 """The loss bound of each estimator: its draws, their one-step losses, and what they cost."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from skmarkov._hidden import settings
 from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array
 from skmarkov.bounds import Certificate, loss_certificate
+from skmarkov.losses import ByColumns
 from skmarkov.models.runs import Runs, blocks
 
 _LOSS_DRAWS = 64
@@ -17,6 +18,20 @@ _HELD_OUT = "these rows follow the training data, or are independent of them"
 _MISSING = "the missing values are like those seen; otherwise it is about the observed values alone"
 _NO_COSTS: dict[str, Any] = {"divergence": 0.0, "price": 0.0, "assumptions": (_HELD_OUT,)}
 _SAME_LOSS = 1e-9  # two data sets whose mean losses agree this closely are taken for one
+
+
+class Column(NamedTuple):
+    """How a column is judged: the `kind` of its likelihood, if the loss is one, and its `labels`, if it has any."""
+
+    kind: str | None
+    labels: Array | None
+
+    def flat_loss(self, values: Array) -> float:
+        """Return the total loss of a uniform law on the labels or the range of `values`; NaN if none is comparable."""
+        if self.kind not in ("mass", "density") or not len(values):
+            return np.nan
+        size = np.ptp(values) + (self.kind == "mass") if self.labels is None else len(self.labels)
+        return len(values) * np.log(size) if size else np.nan
 
 
 def observed_loss_bound(estimator: Any, runs: Runs, held_out: bool) -> Certificate:
@@ -35,11 +50,9 @@ def observed_loss_bound(estimator: Any, runs: Runs, held_out: bool) -> Certifica
         certificate = loss_certificate(
             losses, weights, float(log_ratios.mean()), record.price, estimator.confidence, assumptions=model.unpaid()
         )
-    if runs.labels is not None:
-        codes = np.where(runs.values < 0, np.nan, 0.0)[:, None]
-        return _against_flat_law(_with_missing(certificate, codes), codes, [runs.labels])
-    certificate = _with_missing(certificate, runs.values)
-    return _against_flat_law(certificate, runs.values, [None] * runs.values.shape[1])
+    values = runs.values if runs.labels is None else np.where(runs.values < 0, np.nan, runs.values)[:, None]
+    columns = [Column(model.likelihood_kind, runs.labels)] * values.shape[1]
+    return _qualified(certificate, values, columns)
 
 
 def hidden_loss_bound(estimator: Any, data: Observations, held_out: bool) -> Certificate:
@@ -55,9 +68,10 @@ def hidden_loss_bound(estimator: Any, data: Observations, held_out: bool) -> Cer
     )
     if held_out and certificate.n_steps == estimator.certificate_.n_steps:
         certificate = _unless_fitted(certificate, estimator.certificate_.terms.get("observed loss", np.nan))
-    values = data.rows[:, 0]
-    certificate = _with_missing(certificate, values)
-    return _against_flat_law(certificate, values, estimator._labels_) if estimator.loss_.is_log_density else certificate
+    loss = estimator.loss_
+    parts = loss.by_column() if isinstance(loss, ByColumns) else {}
+    columns = [Column(parts.get(i, loss).likelihood_kind, labels) for i, labels in enumerate(estimator._labels_)]
+    return _qualified(certificate, data.rows[:, 0], columns)
 
 
 def _hidden_costs(estimator: Any, model: Any) -> dict[str, Any]:
@@ -81,28 +95,16 @@ def _unless_fitted(certificate: Certificate, training_loss: float) -> Certificat
     return replace(certificate, bound=np.inf, notes=(note,))
 
 
-def _with_missing(certificate: Certificate, values: Array) -> Certificate:
-    if not np.isnan(values).any():
-        return certificate
-    return replace(certificate, assumptions=(*certificate.assumptions, _MISSING))
-
-
-def _against_flat_law(certificate: Certificate, values: Array, labels: list[Array | None]) -> Certificate:
-    """Say so if a uniform law on each column's `labels`, or on the range of its `values`, loses less than the bound."""
+def _qualified(certificate: Certificate, values: Array, columns: list[Column]) -> Certificate:
+    """Name missing `values` (n_rows, n_columns) as an assumption, and say if a flat law loses less than the bound."""
+    is_missing = np.isnan(values)
+    if is_missing.any():
+        certificate = replace(certificate, assumptions=(*certificate.assumptions, _MISSING))
     if certificate.bound == np.inf:
         return certificate
-    n_rows = np.count_nonzero(~np.isnan(values).all(1))
-    flat_loss = sum(_flat_loss(column, own) for column, own in zip(values.T, labels, strict=True)) / n_rows
-    if not -np.inf < flat_loss < certificate.bound:
+    total = sum(column.flat_loss(values[~is_missing[:, i], i]) for i, column in enumerate(columns))
+    flat_loss = total / np.count_nonzero(~is_missing.all(1))
+    if not flat_loss < certificate.bound:
         return certificate
     note = f"This is weaker than a flat law over the range of the data, which loses {flat_loss:.4g} nats a step."
     return replace(certificate, notes=(note, *certificate.notes))
-
-
-def _flat_loss(column: Array, labels: Array | None) -> float:
-    seen = column[~np.isnan(column)]
-    if not len(seen):
-        return 0.0
-    is_whole = np.array_equal(seen, np.rint(seen))
-    size = np.ptp(seen) + is_whole if labels is None else len(labels)
-    return len(seen) * np.log(size) if size else -np.inf

@@ -83,7 +83,9 @@ def test_the_luckiest_of_very_many_coins_needs_nearly_all_the_slack(unit_range):
         # Each coin loses with chance 1/2. The fewest losses among them follow from the law of a minimum.
         fewest = np.searchsorted(log_chances, np.log(level) - log_n_coins)
         losses = np.random.default_rng(fewest).permutation(np.arange(n_steps) < fewest).astype(float)
-        bounds.append(float(loss_certificate([losses[:, None]], np.ones(1), log_n_coins, 0, 0.95, unit_range=unit_range)))
+        bounds.append(
+            float(loss_certificate([losses[:, None]], np.ones(1), log_n_coins, 0, 0.95, unit_range=unit_range))
+        )
         observed.append(losses.mean())
     assert min(bounds) > 0.5
     assert np.all(np.add(observed, 0.75 * np.subtract(bounds, observed)) < 0.5)

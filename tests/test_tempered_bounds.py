@@ -364,7 +364,9 @@ def test_the_loss_bound_rests_on_random_draws_whose_log_ratios_average_to_the_di
     found = [fitted.set_params(random_state=seed).loss_bound(x).terms["KL"] for seed in [0, *range(30)]]
     variance = 1 / (200 + 1 / 9)
     assert found[0] == found[1]
-    assert_allclose(np.mean(found), ((variance + (variance * x.sum()) ** 2) / 9 - 1 - np.log(variance / 9)) / 2, atol=0.06)
+    assert_allclose(
+        np.mean(found), ((variance + (variance * x.sum()) ** 2) / 9 - 1 - np.log(variance / 9)) / 2, atol=0.06
+    )
     assert_allclose(np.std(found), np.sqrt(0.5 / 64), rtol=0.5)  # each log ratio is a constant less half a chi-square
 
 

@@ -64,7 +64,7 @@ def loss_certificate(
     for cap, width, cap_price in [(1.0, 1.0, 0.0)] if unit_range else _covers(lowest.min(), highest.max()):
         variation = weights @ (scatter + (first - cap + width / 2) ** 2) / width**2 + n_firsts
         cost = divergence + price + cap_price - math.log1p(-confidence)
-        slack = width * (n_firsts + _deviation(variation, cost)) / n_steps
+        slack = width * (n_firsts + _deviation(float(variation), cost)) / n_steps
         if unit_range or observed + slack < cap:
             break
     else:  # the cap bounds a capped loss whatever the data, and so says nothing
