@@ -10,12 +10,10 @@ from typing import Any
 
 from numba import config, njit
 
-_VECTORS = "skmarkov._recursions.simd"
-
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    if config.DISABLE_JIT and _VECTORS in _inlined_modules(function.__module__):
-        return _refusing(function)
+    if config.DISABLE_JIT:
+        return _interpreted(function)
     try:
         # numba watches only the function's own file, and names the cached code after `__qualname__`.
         function.__qualname__ += f"_{_fingerprint(function.__module__)}"
@@ -57,11 +55,14 @@ def _home(value: Any) -> str:
     return value.__module__ if type(value).__module__.startswith("numba.") else ""
 
 
-def _refusing(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def refuse(*args: Any, **kwargs: Any) -> Any:
-        raise RuntimeError(
-            "Hidden models run on vector instructions, which exist only in compiled code. Unset NUMBA_DISABLE_JIT."
-        )
+def _interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a kernel as Python, which has no vector instructions, and raises where machine arithmetic does not."""
 
-    return refuse
+    @wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (ArithmeticError, NotImplementedError, TypeError, ValueError) as error:
+            raise RuntimeError("This computation runs only as compiled code. Unset NUMBA_DISABLE_JIT.") from error
+
+    return run

@@ -1,16 +1,25 @@
 """One column of one sequence, against time."""
 
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
-from skmarkov._sequences import Table, read
+from skmarkov._sequences import Table
+from skmarkov._sequences.cells import as_array, is_collection, is_frame
+from skmarkov._sequences.clock import as_times
+from skmarkov._sequences.roles import column_keys, find_columns, select
 from skmarkov._typing import Array
 
 
 class Track(NamedTuple):
-    """The `values` (n,) of the column at `position`, which are codes of its `labels` if it has any."""
+    """The `values` (n,) of the column at `position`, which are codes of its `labels` if it has any.
+
+    There is one for each row of the user's. `n_steps` also counts the skipped steps of a grid.
+    """
 
     time: Array
     values: Array
@@ -18,22 +27,27 @@ class Track(NamedTuple):
     position: int
     name: str
     time_name: str
+    n_steps: int
 
     @classmethod
     def of(cls, estimator: Any, X: Any, column: int | str, time: Any) -> "Track":
         """Read `X` as the estimator does."""
-        table = read(X, estimator.sequence_column)
+        table = estimator._table(X)
         if len(table.offsets) > 2:
             raise ValueError(f"X holds {len(table.offsets) - 1} sequences, and this picture shows one. Pass only it.")
         position, name = find_column(table, column)
         labels = [table.labels(j) if kind == "label" else None for j, kind in enumerate(table.kinds)]
-        times, time_name = clock(X, time, table.n_rows)
-        return cls(times, table.numbers(labels)[:, position], labels[position], position, name, time_name)
+        values = np.ravel(table.restore(table.numbers(labels)[:, position]))
+        times, time_name = clock(X, time_column(estimator, X) if time is None else time, len(values))
+        return cls(times, values, labels[position], position, name, time_name, table.n_rows)
 
     def future(self, horizon: int) -> Array:
         """Return the times of the next steps, at the mean spacing of the past ones."""
-        steps = np.arange(1, horizon + 1)
-        return self.time[-1] + steps * ((self.time[-1] - self.time[0]) / max(len(self.time) - 1, 1) or 1)
+        known = self.time[self.time == self.time]
+        spacing = (known[-1] - known[0]) / max(self.n_steps - 1, 1)
+        if not spacing:
+            spacing = {"f": 1, "M": np.timedelta64(1, "D"), "O": timedelta(days=1)}[known.dtype.kind]
+        return known[-1] + np.arange(1, horizon + 1) * spacing
 
 
 def find_column(table: Table, column: int | str) -> tuple[int, str]:
@@ -45,17 +59,35 @@ def find_column(table: Table, column: int | str) -> tuple[int, str]:
     return positions[column], names[positions[column]]
 
 
+def time_column(estimator: Any, X: Any) -> Any:
+    """Return the estimator's column of times in one table, or None."""
+    keys = column_keys(X := X[0] if is_collection(X) else X if is_frame(X) else as_array(X, "X"))
+    if not (positions := find_columns(estimator.time_column, keys, "time_column")):
+        return None
+    times = select(X, positions, keys)
+    return nw.from_native(times, eager_only=True)[:, 0] if is_frame(times) else times.ravel()
+
+
 def clock(X: Any, time: Any, n_rows: int) -> tuple[Array, str]:
     """Return the user's times, else a pandas index of numbers or dates, else the row numbers; and their name."""
-    index = X.index if is_pandas_like_dataframe(X) or is_pandas_like_series(X) else None
-    given: Any = index if time is None else time
-    stamps = given.to_timestamp() if hasattr(given, "start_time") else given
-    times = np.asarray(stamps.tz_convert(None) if getattr(stamps, "tz", None) else stamps)
-    if times.shape == (n_rows,) and times.dtype.kind in "iufM":
-        return times.astype("M8[us]" if times.dtype.kind == "M" else float), str(getattr(given, "name", "") or "time")
+    X = X[0] if is_collection(X) else X
+    given: Any = X.index if time is None and (is_pandas_like_dataframe(X) or is_pandas_like_series(X)) else time
+    if np.shape(given) == (n_rows,):
+        with suppress(TypeError, ValueError):
+            return _drawable(given), str(getattr(given, "name", "") or "time")
     if time is not None:
-        raise ValueError(f"time must hold a number or a datetime64 for each of the {n_rows} rows of X.")
+        raise ValueError(f"time must hold a number or a date for each of the {n_rows} rows of X.")
     return np.arange(n_rows, dtype=float), "step"
+
+
+def _drawable(times: Any) -> Array:
+    """Return floats, datetime64 values, or dates that keep their zone, in which matplotlib then labels the axis."""
+    if getattr(next(iter(times)), "tzinfo", None):
+        return np.fromiter(times, object)
+    values = as_times("time", np.asarray(times))
+    if values.dtype.kind == "m":
+        return values / np.timedelta64(1, "D")
+    return values.astype("M8[us]" if values.dtype.kind == "M" else float)
 
 
 def only(result: Any) -> Any:

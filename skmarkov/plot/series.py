@@ -76,7 +76,7 @@ class StateDisplay(Display):
             One sequence.
         column : int or str, default=0
         time : array-like of shape (n_steps,), optional
-            By default a pandas index of numbers or dates, else the row numbers.
+            By default the estimator's time column, else a pandas index of numbers or dates, else the row numbers.
         filtered : bool, default=False
             Whether to show what was known at each step (``transform``), not in hindsight (``predict_proba``).
         ax : matplotlib.axes.Axes, optional
@@ -86,10 +86,8 @@ class StateDisplay(Display):
         StateDisplay
         """
         check_hidden(estimator, cls)
-        track, proba = (
-            Track.of(estimator, X, column, time),
-            estimator.transform if filtered else estimator.predict_proba,
-        )
+        track = Track.of(estimator, X, column, time)
+        proba = estimator.transform if filtered else estimator.predict_proba
         return cls(
             time=track.time,
             values=track.values,
@@ -193,7 +191,8 @@ class ForecastDisplay(Display):
         horizon : int, default=10
         column : int or str, default=0
         time : array-like of shape (n_steps,), optional
-            By default a pandas index of numbers or dates, else the row numbers. It goes on at its mean spacing.
+            By default the estimator's time column, else a pandas index of numbers or dates, else the row numbers.
+            It goes on at its mean spacing.
         confidence : float or sequence of float, default=(0.5, 0.8, 0.95)
         history : int, optional
             How many past steps to draw; by default four times `horizon`. The forecast reads them all.
