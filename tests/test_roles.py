@@ -92,6 +92,8 @@ def test_summer_time_shortens_a_span_but_not_a_step_of_days(frame):
         ([2000.0, 2000.083, 2000.333], 1 / 12, [0, 1, 4]),
         ([2**60, 2**60 + 2], 1, [0, 2]),
         ([3], 1, [0]),
+        ([" 1.0", " 3.0"], 1, [0, 2]),
+        (["2021/01/30", "2021/02/01"], 1, [0, 2]),
     ],
 )
 def test_grids(times, step, rows):
@@ -112,6 +114,7 @@ def test_grids(times, step, rows):
         (["2021-01-08", "2021-01-09"], "B", "misses the grid"),
         ([0, 1e9], 1, "past the limit"),
         (["01/02/2021", "02/02/2021"], None, "to_datetime"),
+        (["1", "2", "Total"], None, "'Total'.*drop its row"),
         (["2021-01-01", "2021-13-01"], None, "only numbers or only dates"),
         ([0, 1], "7D", "must be a number"),
         *(([0, 1], step, "step must be") for step in (0, nan, "5m", "often", [1])),

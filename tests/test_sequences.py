@@ -479,6 +479,7 @@ def test_doubtful_text_is_refused_until_declared(frame, values, message):
         (["header", *"121" * 10], "'header', which occurs only at the edge"),
         (["rain", *["0", "1-5", "6+"] * 10], "header row"),
         ([*["wet", "dry"] * 20, "Source: the weather office"], "footnote"),
+        (["sky", *["wet", "dry"] * 20], "'sky'.*a title"),
         (["wet", "Wet", "dry"], "'Wet' and 'wet'"),
         (["caf\u00e9", "cafe\u0301"], "typography"),
         (list("ACGTacgt"), "letter case"),
@@ -596,6 +597,12 @@ def test_a_stray_row_of_a_long_table_is_named(read_csv, n_headers):
         fit(read_csv(io.StringIO(("who,state\n" + rows) * (1 + n_headers))), sequence_column="who")
     with pytest.warns(UserWarning, match="'Zustand', which is in no move"):
         fit(read_csv(io.StringIO(f"who,state\n{rows}Person,Zustand\n")), sequence_column="who")
+
+
+@pytest.mark.parametrize(("stray", "message"), [("North", "letter case"), ("N/A", "missing value")])
+def test_ids_that_would_split_a_sequence(stray, message):
+    with pytest.warns(UserWarning, match=f"sequence column.*{message}"):
+        fit(pl.DataFrame({"site": ["north", stray, "north"], "x": [0.5, 1.5, 2.5]}), sequence_column="site")
 
 
 def test_decimal_commas_that_split_a_row():

@@ -16,7 +16,7 @@ from skmarkov._typing import Array
 
 MAX_SKIPPED = 10_000_000  # steps that a grid may add to the rows given
 _DAY = np.timedelta64(1, "D")
-_ISO_DATE = re.compile(r"\d{4}-\d\d.*")
+_YEAR_FIRST = re.compile(r"\d{4}[-/]\d\d.*")
 _SPAN = re.compile(r"(\d+\.?\d*)? *([a-zA-Z]+)")
 _UNITS = {  # spellings: (how many, of what)
     "us": (1 / 86400e6, "day"),
@@ -78,29 +78,40 @@ def as_times(title: str, values: Array) -> Array:
     """Return numbers, datetime64 or timedelta64 values, with NaN or NaT where a time is missing."""
     if values.dtype.kind in "mM":
         return values
-    items = values.tolist() if values.dtype.kind in "OUT" else []
-    distinct = {item: _as_stamp(title, item) for item in dict.fromkeys(items)}
-    first = next((stamp for stamp in distinct.values() if stamp is not None), None)
-    if not isinstance(first, str | date | timedelta | np.datetime64 | np.timedelta64):
-        numbers = as_column(title, values).numbers()
-        return numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # NumPy remarks that it converts zoned times to UTC
-            dtype = "m8[us]" if isinstance(first, timedelta | np.timedelta64) else "M8[us]"
-            return np.array([distinct[item] for item in items], dtype)
-    except ValueError as error:
-        raise ValueError(f"{title} must hold only numbers or only dates: {error}.") from error
+    if values.dtype.kind in "OUT":
+        items = values.tolist()
+        stamps = {item: _as_stamp(title, item) for item in dict.fromkeys(items)}
+        values = np.fromiter(map(stamps.__getitem__, items), object)
+        first = next((stamp for stamp in stamps.values() if stamp is not None), None)
+        if isinstance(first, str | date | timedelta | np.datetime64 | np.timedelta64):
+            return _as_dates(title, values, "m8[us]" if isinstance(first, timedelta | np.timedelta64) else "M8[us]")
+    numbers = as_column(title, values).numbers()
+    return numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64)
 
 
 def _as_stamp(title: str, value: Any) -> Any:
+    """Return a number, a date, a date as ISO text, or None."""
     if is_gap(value := value.strip() if isinstance(value, str) else value):
         return None
-    if isinstance(value, str) and not _ISO_DATE.fullmatch(value):
+    if not isinstance(value, str):
+        return getattr(value, "start_time", value)  # of a pandas Period
+    if _YEAR_FIRST.fullmatch(value):
+        return value.replace("/", "-")
+    try:
+        return float(value)
+    except ValueError:
         raise ValueError(
-            f"{title} holds text such as {show([value])}, but only dates written as 2024-12-31 have one reading. "
-            "Convert it to numbers or dates, for example with pandas.to_datetime(..., format=...)."
-        )
-    return value.start_time if hasattr(value, "start_time") else value  # a pandas Period
+            f"{title} holds {show([value])}, which is neither a number nor a date written as 2024-12-31. Convert "
+            "other dates with pandas.to_datetime(..., format=...). If it is a header or a total, drop its row."
+        ) from None
+
+
+def _as_dates(title: str, stamps: Array, dtype: str) -> Array:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # NumPy remarks that it converts zoned times to UTC
+            return np.array(stamps.tolist(), dtype)
+    except ValueError as error:
+        raise ValueError(f"{title} must hold only numbers or only dates: {error}.") from error
 
 
 class Clock(NamedTuple):

@@ -114,7 +114,7 @@ def _read_roles(X: Any, sequence_column: Any, covariates: Any, time_column: Any,
     inputs_at = find_columns(covariates, keys, "covariates")
     own = [position for position in range(len(keys)) if position not in {id_at, time_at, *inputs_at}]
     if not own:
-        raise ValueError("X holds only its sequence column, times or covariates. It needs a variable beside them.")
+        raise ValueError(f"X holds only its sequence column, times or covariates, {keys}. It needs a variable too.")
     header = _header(X)
     cells, layout = _cells(select(X, own, keys), "X" if is_frame(header) else "the variables of X")
     inputs = _read_inputs(X, inputs_at, keys) if inputs_at else Cells([])

@@ -31,8 +31,9 @@ def find_columns(wanted: Any, keys: list[Any], setting: str) -> list[int]:
             raise TypeError(f"{setting} takes the names or positions of columns of X, not their values.")
         if name not in known:
             raise ValueError(
-                f"{setting}={name!r} is not among the columns of X, {keys}. If it is in the index, call "
-                "X.reset_index(). In a pipeline, keep frames with set_output(transform='pandas')."
+                f"{setting}={name!r} is not among the columns of X, {keys}. If a file was misread, check its "
+                "separator and header row. If the column is in the index, call X.reset_index(). In a pipeline, keep "
+                "frames with set_output(transform='pandas')."
             )
     return list(dict.fromkeys(known[name] for name in names))
 

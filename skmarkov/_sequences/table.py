@@ -192,6 +192,7 @@ class Table:
             yield from checks.doubt_empty(column)
         if is_one_table and len(self.offsets) - 1 in (1, self.n_rows):
             yield from checks.doubt_wide(self.columns, self.names)
+        yield from text.doubt_ids(self.ids)
         yield from times.doubt_spacing(self.indexes, self.offsets)
 
     def _doubt_columns(self, declared: bool) -> Iterator[Exception]:

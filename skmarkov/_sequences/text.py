@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._sequences.columns import FEW, MISSING, Column, Labels, show
+from skmarkov._sequences.columns import FEW, MISSING, Column, Labels, as_column, show
 from skmarkov._typing import Array
 
 _NUMERAL = re.compile(r"\W*\d.*")  # starts with a digit, signs apart
@@ -16,6 +16,7 @@ _DECIMAL = re.compile(r"\W*(?!0\d)\d+([.,]\d+)+([eE].?\d+)?\W*")  # a leading ze
 _DATE = re.compile(r"\d{1,4}([-/.: ])\w{1,3}\1(\d\d){1,2}([ T].*)?")
 _NO_VALUE = re.compile(r"(?i)\W*(n\W?a|nan|null|missing|\?)\W*")
 _DECLARE = "If the labels are meant, declare them with pandas.Categorical(..., ordered=True) or polars.Enum."
+_MARGIN = 3  # rows at either end of a table
 _RARE = 0.05  # of the rows
 
 
@@ -23,6 +24,12 @@ def doubts(column: Column, name: str | None, offsets: Array) -> Iterator[Excepti
     """Yield the errors and warnings that a column earns, if it holds text that the user did not declare."""
     if isinstance(column, Labels) and column.is_text and not column.declared:
         yield from _Text(column, name, offsets).doubts()
+
+
+def doubt_ids(ids: Array | None) -> Iterator[Exception]:
+    """Yield a warning for ids that would split one sequence, or join the rows that have none."""
+    if ids is not None and all(isinstance(value, str) for value in ids):
+        yield from _Text(as_column("The sequence column", ids).encoded, None, np.array([0, len(ids)])).slips()
 
 
 class _Text:
@@ -41,7 +48,7 @@ class _Text:
         yield from self._unrepeated()
         if not self._is_prose():
             yield from self._strays()
-            yield from self._slips()
+            yield from self.slips()
 
     def _doubt(self, message: str, is_certain: bool = False) -> Exception:
         return (ValueError if is_certain else UserWarning)(f"{self.column.title} {message} {_DECLARE}")
@@ -110,18 +117,19 @@ class _Text:
                 return
 
     def _framing(self) -> Array:
-        """Tell which labels occur once, at either end of one long table, and look unlike those that recur."""
-        is_framing = np.zeros(len(self.labels), bool)
-        usual = [label for label, count in zip(self.labels, self.counts, strict=True) if count > 1]
-        if self.n_rows <= FEW or not usual:
-            return is_framing
+        """Tell which labels occur once, where a title would or, if they look odd, where a footnote would."""
+        is_single = self.counts == 1
         present = self.column.index[self.column.index != MISSING]
-        for end in present[0], present[-1]:
-            is_odd = len(self.labels[end]) > 2 * max(map(len, usual)) or all(map(_NUMERAL.fullmatch, usual))
-            is_framing[end] = self.counts[end] == 1 and is_odd and not _NUMERAL.fullmatch(self.labels[end])
-        return is_framing
+        if self.n_rows <= FEW or is_single[present[_MARGIN:-_MARGIN]].any():
+            return np.zeros_like(is_single)
+        usual = [self.labels[label] for label in np.flatnonzero(self.counts > 1)]
+        is_odd = np.strings.str_len(self.labels) > 2 * max(map(len, usual))
+        if all(map(_NUMERAL.fullmatch, usual)):
+            is_odd |= [not _NUMERAL.fullmatch(label) for label in self.labels]
+        is_odd[present[0]] = True
+        return is_single & is_odd
 
-    def _slips(self) -> Iterator[Exception]:
+    def slips(self) -> Iterator[Exception]:
         """Among codes, a marker of a missing value, a blank, or a second spelling is seldom meant as a label."""
         if markers := self._matching(_NO_VALUE):
             yield self._doubt(f"holds {show(markers)} as a label. If it marks a missing value, replace it with None.")
