@@ -174,6 +174,26 @@ def test_the_rate_function_along_a_probability_keeps_its_row_a_law():
     assert_allclose(rates, [-log_partition(P, stationary(P), (x - [0, 2]) ** 2) / 30 for P in matrices])
 
 
+def test_residuals_against_time_as_quantiles_and_their_autocorrelation():
+    x = np.random.default_rng(0).normal(size=(2, 50, 2))
+    model = GibbsPosteriorSFT(n_components=1, fixed={"location": 0, "scale": 1}).fit(x)  # residuals are the values
+    series, quantiles, correlations = plot.ResidualDisplay.from_estimator(model, x, column=1, n_lags=3).axes_
+    values = x[..., 1]
+    assert_allclose(series.lines[0].get_ydata(), values.ravel())
+    normal = stats.norm.ppf(np.arange(0.005, 1, 0.01))
+    assert_allclose(quantiles.lines[0].get_xydata(), np.c_[normal, np.sort(values, None)])
+    for line, power in zip(correlations.lines, (1, 2), strict=False):
+        z = stats.zscore(values**power, axis=None)
+        assert_allclose(line.get_ydata(), [np.mean(z[:, lag:] * z[:, :-lag]) for lag in (1, 2, 3)])
+    assert_allclose([bar.get_height() for bar in correlations.patches], 2 * 1.96 / np.sqrt([98, 96, 94]), rtol=1e-4)
+
+
+def test_a_residual_that_is_impossible_is_marked_at_its_time():
+    model = TemperedVBMarkov(model="birth_death").fit([0, 1, 2, 1])
+    display = plot.ResidualDisplay.from_estimator(model, [0, 1, 5, 4], time=[10, 20, 30, 40])
+    assert [segment[0, 0] for segment in display.axes_[0].collections[0].get_segments()] == [30]
+
+
 def test_labels_stay_text():
     hard = [r"$\oops$", "_hidden"]
     frame = pd.DataFrame({r"$\nope$": np.array(hard)[[0, 1, 1, 0, 0, 1]]})
@@ -204,6 +224,8 @@ def test_labels_stay_text():
         (lambda: plot.StateDisplay.from_estimator(known(), X, column="flow"), ValueError, "'flow'"),
         (lambda: plot.StateDisplay.from_estimator(known(), X, time=[1, 2]), ValueError, "each of the 3 rows"),
         (lambda: plot.ForecastDisplay.from_estimator(known(), X, confidence=95), ValueError, "confidence"),
+        (lambda: plot.ResidualDisplay.from_estimator(known(), [X, X], time=range(6)), ValueError, "end to end"),
+        (lambda: plot.ResidualDisplay.from_estimator(known(), X * np.nan), ValueError, "no residual"),
         (lambda: plot.TransitionDisplay.from_estimator(known(), "scale"), ValueError, "PosteriorDisplay"),
         (lambda: plot.RateFunctionDisplay.from_estimator(known(), X), ValueError, "one free entry"),
         (lambda: plot.TemperatureDisplay.from_estimator(make_pipeline(known()), X), TypeError, "Pipeline"),

@@ -11,12 +11,14 @@ except ImportError as error:
 
 from skmarkov.plot.curves import RateFunctionDisplay, TemperatureDisplay
 from skmarkov.plot.parameters import PosteriorDisplay, TransitionDisplay
+from skmarkov.plot.residuals import ResidualDisplay
 from skmarkov.plot.series import ForecastDisplay, StateDisplay
 
 __all__ = [
     "ForecastDisplay",
     "PosteriorDisplay",
     "RateFunctionDisplay",
+    "ResidualDisplay",
     "StateDisplay",
     "TemperatureDisplay",
     "TransitionDisplay",

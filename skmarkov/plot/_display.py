@@ -6,6 +6,7 @@ from typing import Any, Self
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.gridspec import SubplotSpec
 from sklearn.utils.validation import check_is_fitted
 
 from skmarkov._typing import Array
@@ -40,6 +41,51 @@ class Display(ABC):
 
     @abstractmethod
     def _draw(self, ax: Axes) -> None: ...
+
+
+class Panels(Display):
+    """A picture in several panels."""
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the picture, and keep its panels as ``axes_`` and its figure as ``figure_``.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or a sequence of them, optional
+            Axes to divide into panels, or one for each panel. By default, those of a new figure.
+
+        Returns
+        -------
+        self
+        """
+        if np.ndim(ax) == 0:
+            return super().plot(ax)
+        if np.size(ax) != self._n_panels():
+            raise ValueError(f"ax must hold {self._n_panels()} axes, one for each panel; got {np.size(ax)}.")
+        self.axes_ = np.ravel(ax)
+        self.ax_ = self.axes_[0]
+        self.figure_ = self.ax_.figure
+        self._fill()
+        return self
+
+    def _draw(self, ax: Axes) -> None:
+        if self._n_panels() == 1:
+            self.axes_ = np.array([ax])
+        elif (place := ax.get_subplotspec()) is None:
+            raise ValueError("ax must be a subplot, so that it can be divided; or pass one axes for each panel.")
+        else:
+            ax.set_axis_off()
+            self.axes_ = np.array([ax.figure.add_subplot(cell) for cell in self._cells(place)])
+        self._fill()
+
+    @abstractmethod
+    def _n_panels(self) -> int: ...
+
+    @abstractmethod
+    def _cells(self, place: SubplotSpec) -> list[SubplotSpec]: ...
+
+    @abstractmethod
+    def _fill(self) -> None: ...
 
 
 def literal(label: Any) -> str:

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.gridspec import SubplotSpec
 
 from skmarkov._checks import check_count, check_number
 from skmarkov._typing import Array, Seed
 from skmarkov.parameters import Simplex
-from skmarkov.plot._display import INK, Display, entries, literal, posterior_of, window
+from skmarkov.plot._display import INK, Display, Panels, entries, literal, posterior_of, window
 
 _MAX_PANELS = 36
 _MAX_SIDE = 64
@@ -18,7 +19,7 @@ _NUMBERS_HELD = 2**23
 
 
 @dataclass(eq=False, repr=False)
-class PosteriorDisplay(Display):
+class PosteriorDisplay(Panels):
     """The posterior density of each entry of some parameters, against its prior density, in a grid of panels.
 
     The view follows the posterior, so a prior that the data overwhelm lies flat along the axis. Interchangeable
@@ -90,25 +91,8 @@ class PosteriorDisplay(Display):
         )
         return cls(posterior=after, prior=before, n_cols=n_cols).plot(ax)
 
-    def plot(self, ax: Any = None) -> Self:
-        """Draw the picture, and keep its panels as ``axes_`` and its figure as ``figure_``.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes or a sequence of them, optional
-            Axes to divide into panels, or one for each entry. By default, those of a new figure.
-
-        Returns
-        -------
-        self
-        """
-        if np.ndim(ax) == 0:
-            return super().plot(ax)
-        if np.size(ax) != len(self.posterior):
-            raise ValueError(f"ax must hold {len(self.posterior)} axes, one for each entry; got {np.size(ax)}.")
-        self._fill(np.ravel(ax))
-        self.ax_, self.figure_ = self.axes_[0], self.axes_[0].figure
-        return self
+    def _n_panels(self) -> int:
+        return len(self.posterior)
 
     def _grid(self) -> tuple[int, int]:
         n_cols = min(check_count(self.n_cols, "n_cols"), len(self.posterior))
@@ -118,17 +102,11 @@ class PosteriorDisplay(Display):
         n_rows, n_cols = self._grid()
         return 1 + 2.6 * n_cols, 0.8 + 1.8 * n_rows
 
-    def _draw(self, ax: Axes) -> None:
-        if len(self.posterior) == 1:
-            return self._fill([ax])
-        if (place := ax.get_subplotspec()) is None:
-            raise ValueError("ax must be a subplot, so that it can be divided; or pass one axes for each entry.")
+    def _cells(self, place: SubplotSpec) -> list[SubplotSpec]:
         cells = place.subgridspec(*self._grid())
-        ax.set_axis_off()
-        return self._fill([ax.figure.add_subplot(cells[i]) for i in range(len(self.posterior))])
+        return [cells[i] for i in range(len(self.posterior))]
 
-    def _fill(self, axes: Any) -> None:
-        self.axes_ = np.array(axes)
+    def _fill(self) -> None:
         for ax, (label, draws) in zip(self.axes_, self.posterior.items(), strict=True):
             edges = np.histogram_bin_edges(draws, 40, window(draws, self.prior[label], 0.4))
             ax.stairs(_density(draws, edges), edges, fill=True, alpha=0.7, label="posterior")

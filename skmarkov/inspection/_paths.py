@@ -1,8 +1,4 @@
-"""Questions about the hidden path behind some data, each answered with an interval.
-
-For questions about the dynamics, such as how long a stay lasts, give a function of :mod:`skmarkov.chains` to
-``posterior_.apply``.
-"""
+"""Questions about the hidden path behind some data, each answered with an interval."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +9,8 @@ from skmarkov._checks import check_count
 from skmarkov._hidden.capacity import MAX_PATHS
 from skmarkov._typing import Array, Seed
 from skmarkov.gibbs import GibbsPosteriorSFT
+from skmarkov.inspection._access import generator, hidden_view
 from skmarkov.posterior import Marginal
-
-__all__ = ["change_time", "time_share"]
 
 _STEPS_HELD = 2**23
 
@@ -62,7 +57,8 @@ def change_time(
     """
 
     def times(paths: Array, offsets: Array) -> Array:
-        begins, lengths = offsets[:-1], np.diff(offsets)
+        begins = offsets[:-1]
+        lengths = np.diff(offsets)
         if symbol is None:
             has_changed = paths != paths[begins.repeat(lengths)]
         else:
@@ -78,8 +74,9 @@ def _over_paths(
     answer: Callable[[Array, Array], Array], estimator: GibbsPosteriorSFT, X: Any, n_paths: int, random_state: Seed
 ) -> Marginal:
     """Apply `answer` to posterior paths (n, P) of codes and the sequences' offsets, a batch of paths at a time."""
-    table, predictor, rng = estimator._read(X), estimator._predictor(), estimator._rng(random_state)
-    data, size = estimator._observe(table), max(1, _STEPS_HELD // table.n_rows)
+    table, data, predictor = hidden_view(estimator, X)
+    rng = generator(estimator, random_state)
+    size = max(1, _STEPS_HELD // table.n_rows)
     counts = [min(size, n_paths - done) for done in range(0, check_count(n_paths, "n_paths", MAX_PATHS), size)]
     batches = (predictor.model.symbol[predictor.paths(data, count, rng)] for count in counts)
     return Marginal(np.concatenate([answer(paths, table.offsets) for paths in batches]))
