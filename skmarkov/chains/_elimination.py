@@ -1,144 +1,271 @@
 """The elimination of Grassmann, Taksar and Heyman (GTH), which never subtracts and so keeps relative precision.
 
-It reads only the moves between different states: the diagonal is ignored, and rows need not sum to 1.
+It reads only the moves between different states, so rows need not sum to 1. A state may also `leak`: a move that ends
+the path. A `stopped` state ends it for sure. Every path must end.
+
+The work is done in floats, and again in wide numbers for the chains on which floats ran out of range.
 """
 
-import math
-
 import numpy as np
-from numba import njit
 
+from skmarkov._compiled import strict
 from skmarkov._typing import Array
+from skmarkov.chains import _iteration
+from skmarkov.chains._moves import Moves
+from skmarkov.chains._ordering import Plan
+from skmarkov.chains._wide import like, over, plus, times, to_floats, widen
+
+_LEAST_SAFE = 1e-280  # beside an outflow above this, what underflowed is lost in rounding
+_EASY = 1e-75  # no product or quotient of four numbers above this is out of range
+_PANEL = 48  # pivots whose effect on the other states is one product of matrices
 
 
-def balanced_law(moves: Array) -> tuple[Array, Array]:
-    """Return the law under which the flows balance, as fractions and powers of 2, which cannot underflow."""
-    n_states = moves.shape[-1]
-    fraction, exponent = np.zeros(moves.shape[:-1]), np.zeros(moves.shape[:-1], np.int32)
-    matrices = moves.reshape(-1, n_states, n_states).copy()
-    if not _balance_all(matrices, fraction.reshape(-1, n_states), exponent.reshape(-1, n_states)):
-        raise ValueError(
-            "The stationary law is not unique: the chain has several closed classes, so its long run depends on "
-            "where it starts. Give a start, as in skmarkov.chains.time_share(transition, start)."
-        )
-    return fraction, exponent
+def totals(moves: Moves, reward: Array, stopped: Array, leak: float = 0.0) -> Array:
+    """Return the expected sum of `reward` (..., n, k) along the path from each state, its last state included."""
+    shape = reward.shape[-2:]
+    batch, (weights, stopped, reward) = moves.flatten(stopped, reward.reshape(*reward.shape[:-2], shape[0] * shape[1]))
+    reward = reward.reshape(len(weights), *shape).astype(np.float64)
+    leaks = np.full(stopped.shape, leak)
+    if moves.plan is None:
+        return _iteration.solve(moves, weights, stopped, leaks, reward, transpose=False).reshape(*batch, *shape)
+    graph = moves.plan, moves.sources, moves.ends
+    result = reward.copy()
+    is_safe = _all_totals(*graph, weights, stopped, leaks, result)
+    if (again := ~is_safe | ~(result.max(axis=(1, 2), initial=0) < 1 / _LEAST_SAFE)).any():
+        wide = reward[again].astype(complex)
+        _all_totals(*graph, weights[again].astype(complex), stopped[again], leaks[again], wide)
+        result[again] = to_floats(wide)
+    return result.reshape(*batch, *shape)
 
 
-def log_balanced_law(moves: Array) -> Array:
-    """Return the logarithm of that law, which is finite at every recurrent state."""
-    fraction, exponent = balanced_law(moves)
-    with np.errstate(divide="ignore"):
-        return np.log(fraction) + exponent * np.log(2)
+def visits(moves: Moves, start: Array, stopped: Array, leaks: Array, reached: Array) -> Array:
+    """Return the expected visits (..., n) to each state from the law `start`, as wide numbers.
 
-
-def total_until_exit(transition: Array, inside: Array, reward: Array) -> Array:
-    """Return the expected sum of `reward` (..., n_states, m) over the steps before the chain leaves `inside`.
-
-    `inside` (..., n_states) must hold no closed class. The result has the shape of `reward`.
+    Those to the `reached` states are known to be positive.
     """
-    n_states, n_rewards = reward.shape[-2:]
-    batch = np.broadcast_shapes(transition.shape[:-2], inside.shape[:-1], reward.shape[:-2])
-    rows, columns = inside[..., :, None], inside[..., None, :]
-    moves = np.zeros((*batch, n_states + 1, n_states + 1))  # state 0 stands for all that lies outside
-    moves[..., 1:, 1:] = transition * rows * columns
-    moves[..., 1:, 0] = np.where(inside, (transition * ~columns).sum(axis=-1), 1)
-    total = np.zeros((*batch, n_states + 1, n_rewards))
-    total[..., 1:, :] = reward * rows
-    if not _accumulate_all(moves.reshape(-1, n_states + 1, n_states + 1), total.reshape(-1, n_states + 1, n_rewards)):
-        raise OverflowError("The chain stays in some set of states for over 1e308 steps, beyond floating point.")
-    return total[..., 1:, :]
+    batch, (weights, start, stopped, leaks, reached) = moves.flatten(start, stopped, leaks, reached)
+    leaks = leaks.astype(np.float64)
+    if moves.plan is None:
+        result = _iteration.solve(moves, weights, stopped, leaks, start[..., None], transpose=True)
+        return result.reshape(*batch, moves.n_states).astype(complex)
+    graph = moves.plan, moves.sources, moves.ends
+    result = start.astype(complex)
+    is_safe = _all_visits(*graph, weights, stopped, leaks, result)
+    if (again := ~is_safe | (reached & (result.real == 0)).any(axis=1)).any():
+        wide = start[again].astype(complex)
+        _all_visits(*graph, weights[again].astype(complex), stopped[again], leaks[again], wide)
+        result[again] = wide
+    return result.reshape(*batch, moves.n_states)
 
 
-@njit(cache=True)
-def _eliminate(matrix: Array, order: Array) -> bool:
-    """Censor all states but `order[0]`, leaving each one's outflow on the diagonal; fail at a second closed class."""
-    for k in range(len(order)):
-        order[k] = k
-    for k in range(len(order) - 1, 0, -1):
-        outflow = _outflow(matrix, order, k)
-        if outflow == 0:  # the last state of a closed class must be the one that is kept
-            order[0], order[k] = order[k], order[0]
-            outflow = _outflow(matrix, order, k)
-            if outflow == 0:
-                return False
-        state = order[k]
-        matrix[state, state] = outflow
-        for j in order[:k]:
-            matrix[state, j] /= outflow
-        for i in order[:k]:
-            if matrix[i, state] > 0:
-                for j in order[:k]:
-                    matrix[i, j] += matrix[i, state] * matrix[state, j]
-    return True
+def class_laws(moves: Moves, leader: Array, is_closed: Array) -> Array:
+    """Return the stationary law (..., n) within each closed class, as wide numbers; 0 at the other states.
+
+    It is in proportion to the visits on a path from one state of the class, which leaks.
+    """
+    rank = _iteration.rough_ranks(moves) if moves.plan is None else moves.plan.rank
+    leaders = leader.reshape(-1, moves.n_states)
+    is_root = _last_of_each_class(leaders, rank).reshape(leader.shape) & is_closed
+    law = visits(moves, is_root, moves.nowhere(), is_root, is_closed)
+    _normalise_classes(law.reshape(leaders.shape), leaders)
+    return law
 
 
-@njit(cache=True)
-def _outflow(matrix: Array, order: Array, k: int) -> float:
-    total = 0.0
-    for j in order[:k]:
-        total += matrix[order[k], j]
-    return total
+@strict
+def easy_laws(matrices: Array) -> tuple[Array, Array]:
+    """Return the stationary laws (m, n) of small dense chains, and which (m,) are irreducible and within floats' range.
 
-
-@njit(cache=True)
-def _balance_all(matrices: Array, fractions: Array, exponents: Array) -> bool:
-    order = np.empty(matrices.shape[1], np.int64)
+    Samplers ask for thousands of these, for which the general machinery would be most of the cost.
+    """
+    n_states = matrices.shape[1]
+    laws = np.ones((len(matrices), n_states))
+    is_easy = np.ones(len(matrices), np.bool_)
+    matrix = np.empty((n_states, n_states))
     for draw in range(len(matrices)):
-        if not _eliminate(matrices[draw], order):
-            return False
-        _balance(matrices[draw], order, fractions[draw], exponents[draw])
-    return True
+        for i in range(n_states):
+            for j in range(n_states):
+                matrix[i, j] = matrices[draw, i, j]
+        for k in range(n_states - 1, 0, -1):
+            outflow = 0.0
+            for j in range(k):
+                outflow += matrix[k, j]
+            is_easy[draw] &= outflow > _EASY
+            for i in range(k):
+                share = matrix[i, k] = matrix[i, k] / outflow
+                for j in range(k):
+                    matrix[i, j] += share * matrix[k, j]
+        total = 1.0
+        for k in range(1, n_states):
+            mass = 0.0
+            for i in range(k):
+                mass += laws[draw, i] * matrix[i, k]
+            is_easy[draw] &= _EASY < mass < 1 / _EASY
+            laws[draw, k] = mass
+            total += mass
+        for k in range(n_states):
+            laws[draw, k] /= total
+    return laws, is_easy
 
 
-@njit(cache=True)
-def _balance(matrix: Array, order: Array, fraction: Array, exponent: Array) -> None:
-    """Put the states back one by one, each with the mass at which its outflow equals its inflow; then normalise."""
-    fraction[order[0]] = 1.0
-    total, total_power = 1.0, 0
-    for k in range(1, len(order)):
-        state = order[k]
-        inflow, power = 0.0, 0
-        for i in order[:k]:
-            inflow, power = _add(inflow, power, fraction[i] * matrix[i, state], exponent[i])
-        outflow, outflow_power = math.frexp(matrix[state, state])
-        fraction[state], shift = math.frexp(inflow / outflow)
-        exponent[state] = power - outflow_power + shift
-        total, total_power = _add(total, total_power, fraction[state], exponent[state])
-    for state in order:
-        fraction[state] /= total
-        exponent[state] -= total_power
+@strict
+def _last_of_each_class(leaders: Array, rank: Array) -> Array:
+    is_last = np.zeros(leaders.shape, np.bool_)
+    last = np.empty(len(rank), np.intp)
+    for draw, leader in enumerate(leaders):
+        for state in range(len(rank)):
+            if leader[state] == state or rank[state] > rank[last[leader[state]]]:
+                last[leader[state]] = state
+        for state in range(len(rank)):
+            is_last[draw, state] = last[leader[state]] == state
+    return is_last
 
 
-@njit(cache=True)
-def _add(first: float, first_power: int, second: float, second_power: int) -> tuple[float, int]:
-    """Add two numbers, each a float times a power of 2."""
-    if second == 0:
-        return first, first_power
-    if first == 0 or second_power > first_power:
-        return math.ldexp(first, first_power - second_power) + second, second_power
-    return first + math.ldexp(second, second_power - first_power), first_power
+@strict
+def _normalise_classes(laws: Array, leaders: Array) -> None:
+    for draw, leader in enumerate(leaders):
+        law = laws[draw]
+        total = np.zeros_like(law)
+        for state in range(len(law)):
+            total[leader[state]] = plus(total[leader[state]], law[state])
+        for state in range(len(law)):
+            if law[state].real > 0:
+                law[state] = over(law[state], total[leader[state]])
 
 
-@njit(cache=True)
-def _accumulate_all(matrices: Array, totals: Array) -> bool:
-    order = np.empty(matrices.shape[1], np.int64)
-    for draw in range(len(matrices)):
-        if not _eliminate(matrices[draw], order):
-            return False
-        for column in range(totals.shape[2]):
-            _accumulate(matrices[draw], totals[draw, :, column])
-    return True
+@strict
+def _all_totals(
+    plan: Plan, sources: Array, ends: Array, weights: Array, stopped: Array, leaks: Array, rewards: Array
+) -> Array:
+    """Turn the rewards into totals: hand each to the states that lead to it, then put the states back one by one."""
+    is_safe = np.empty(len(weights), np.bool_)
+    for draw, total in enumerate(rewards):
+        rows, columns, is_safe[draw] = _factor(plan, sources, ends, weights[draw], stopped[draw], leaks[draw])
+        for front, column in enumerate(columns):
+            states = plan.members[plan.offsets[front] :]
+            for k in range(column.shape[1]):
+                _divide(total[states[k]], column[k, k])
+                for i in range(k + 1, len(column)):
+                    _add_multiple(total[states[i]], column[i, k], total[states[k]])
+        for front in range(len(rows) - 1, -1, -1):
+            states = plan.members[plan.offsets[front] :]
+            row = rows[front]
+            for k in range(len(row) - 1, -1, -1):
+                for j in range(k + 1, row.shape[1]):
+                    _add_multiple(total[states[k]], row[k, j], total[states[j]])
+    return is_safe
 
 
-@njit(cache=True)
-def _accumulate(matrix: Array, total: Array) -> None:
-    """Hand each censored state's reward to the states that lead to it, then put the states back one by one."""
-    for k in range(len(total) - 1, 0, -1):
-        total[k] /= matrix[k, k]
-        for i in range(1, k):
-            if matrix[i, k] > 0:
-                total[i] += matrix[i, k] * total[k]
-    for k in range(2, len(total)):
-        for j in range(1, k):
-            if matrix[k, j] > 0:
-                total[k] += matrix[k, j] * total[j]
+@strict
+def _all_visits(
+    plan: Plan, sources: Array, ends: Array, weights: Array, stopped: Array, leaks: Array, laws: Array
+) -> Array:
+    """Turn the laws into visits: hand each mass on, then put each state back at its inflow over its outflow."""
+    is_safe = np.empty(len(weights), np.bool_)
+    for draw, mass in enumerate(laws):
+        rows, columns, is_safe[draw] = _factor(plan, sources, ends, weights[draw], stopped[draw], leaks[draw])
+        for front, row in enumerate(rows):
+            states = plan.members[plan.offsets[front] :]
+            for k in range(len(row)):
+                if mass[states[k]].real > 0:
+                    for j in range(k + 1, row.shape[1]):
+                        mass[states[j]] = plus(mass[states[j]], times(mass[states[k]], widen(row[k, j])))
+        for front in range(len(columns) - 1, -1, -1):
+            states = plan.members[plan.offsets[front] :]
+            column = columns[front]
+            for k in range(column.shape[1] - 1, -1, -1):
+                inflow = mass[states[k]]
+                for i in range(k + 1, len(column)):
+                    inflow = plus(inflow, times(mass[states[i]], widen(column[i, k])))
+                mass[states[k]] = over(inflow, widen(column[k, k]))
+    return is_safe
+
+
+@strict
+def _factor(
+    plan: Plan, sources: Array, ends: Array, weights: Array, stopped: Array, leaks: Array
+) -> tuple[list[Array], list[Array], bool]:
+    """Censor every state. Return the rows and the columns of each front's pivots, and whether floats were enough."""
+    place = np.empty(len(stopped), np.intp)
+    nothing = np.zeros((0, 0), weights.dtype)
+    rows, columns, rests = [nothing][:0], [nothing][:0], [nothing][:0]
+    is_safe = True
+    for front, n_pivots in enumerate(plan.n_pivots):
+        states = plan.members[plan.offsets[front] : plan.offsets[front + 1]]
+        matrix = np.zeros((len(states), len(states) + 1), weights.dtype)  # the last column is the leak
+        for i, state in enumerate(states):
+            place[state] = i
+            if i < n_pivots:
+                matrix[i, -1] = like(1.0 if stopped[state] else leaks[state], weights[0])
+        for edge in plan.edges[plan.edge_offsets[front] : plan.edge_offsets[front + 1]]:
+            if not stopped[sources[edge]]:
+                matrix[place[sources[edge]], place[ends[edge]]] = like(weights[edge], weights[0])
+        for child in plan.children[plan.child_offsets[front] : plan.child_offsets[front + 1]]:
+            _take_in(matrix, place, rests[child], plan.members[plan.offsets[child] + plan.n_pivots[child] :])
+            rests[child] = nothing
+        is_safe &= _censor(matrix, n_pivots)
+        rows.append(matrix[:n_pivots, :-1].copy())
+        columns.append(matrix[:, :n_pivots].copy())
+        rests.append(matrix[n_pivots:, n_pivots:].copy())
+    return rows, columns, is_safe
+
+
+@strict
+def _take_in(matrix: Array, place: Array, rest: Array, states: Array) -> None:
+    """Add what is left of an earlier front, on its `states`."""
+    for i in range(len(rest)):
+        row = matrix[place[states[i]]]
+        row[-1] = plus(row[-1], rest[i, -1])
+        for j in range(len(rest)):
+            row[place[states[j]]] = plus(row[place[states[j]]], rest[i, j])
+
+
+@strict
+def _censor(matrix: Array, n_pivots: int) -> bool:
+    """Censor the first states. Each keeps its outflow on the diagonal, and to the right the law of where that goes."""
+    is_safe = True
+    for begin in range(0, n_pivots, _PANEL):
+        end = min(begin + _PANEL, n_pivots)
+        for k in range(begin, end):
+            for earlier in range(begin, k):
+                _add_multiple(matrix[k, earlier + 1 :], matrix[k, earlier], matrix[earlier, earlier + 1 :])
+            outflow = matrix[k, -1]
+            for j in range(k + 1, len(matrix)):
+                outflow = plus(outflow, matrix[k, j])
+            if not outflow.real > _LEAST_SAFE:
+                is_safe = False
+                outflow = like(1.0, outflow)
+            matrix[k, k] = outflow
+            _divide(matrix[k, k + 1 :], outflow)
+        for i in range(end, len(matrix)):
+            for k in range(begin, end - 1):
+                _add_multiple(matrix[i, k + 1 : end], matrix[i, k], matrix[k, k + 1 : end])
+        _add_product(matrix, begin, end)
+    return is_safe
+
+
+@strict
+def _add_product(matrix: Array, begin: int, end: int) -> None:
+    """Give the later states the paths that pass through the censored states from `begin` to `end`."""
+    if not isinstance(matrix[0, 0], complex) and end - begin > 3 and len(matrix) - end > _PANEL:
+        onward = matrix[begin:end, end:].copy()
+        for first in range(end, len(matrix), _PANEL):  # a strip at a time, which stays in the cache
+            product = matrix[first : first + _PANEL, begin:end].copy() @ onward
+            for i in range(len(product)):
+                _add_multiple(matrix[first + i, end:], like(1.0, product[0, 0]), product[i])
+        return
+    for i in range(end, len(matrix)):
+        for k in range(begin, end):
+            _add_multiple(matrix[i, end:], matrix[i, k], matrix[k, end:])
+
+
+@strict
+def _add_multiple(total: Array, factor: float, values: Array) -> None:
+    if factor.real > 0:
+        for j in range(len(total)):
+            total[j] = plus(total[j], times(factor, values[j]))
+
+
+@strict
+def _divide(values: Array, divisor: float) -> None:
+    for j in range(len(values)):
+        values[j] = over(values[j], divisor)

@@ -1,21 +1,22 @@
 """What follows from which moves are possible: classes, recurrence and period."""
 
 import math
+from typing import Any
 
 import numpy as np
-from numba import njit
-from numpy.typing import ArrayLike
 
+from skmarkov._compiled import strict
 from skmarkov._typing import Array
-from skmarkov.chains._validation import check_transition
+from skmarkov.chains._moves import Moves
+from skmarkov.chains._reading import read
 
 
-def communicating_classes(transition: ArrayLike) -> Array:
+def communicating_classes(transition: Any) -> Any:
     """Label the states so that two share a label when each can reach the other.
 
     Parameters
     ----------
-    transition : array-like of shape (..., n_states, n_states)
+    transition : array-like, sparse matrix or frame of shape (..., n_states, n_states)
         Transition matrices.
 
     Returns
@@ -23,17 +24,18 @@ def communicating_classes(transition: ArrayLike) -> Array:
     ndarray of int of shape (..., n_states)
         Labels 0, 1, ... in order of first appearance; all 0 for an irreducible chain.
     """
-    leader = same_class(check_transition(transition) > 0).argmax(axis=-1)
+    matrix = read(transition)
+    leader, _ = matrix.moves.classes()
     leaders_so_far = np.cumsum(leader == np.arange(leader.shape[-1]), axis=-1)
-    return np.take_along_axis(leaders_so_far, leader, axis=-1) - 1
+    return matrix.by_row(np.take_along_axis(leaders_so_far, leader, axis=-1) - 1, "class")
 
 
-def recurrent_states(transition: ArrayLike) -> Array:
+def recurrent_states(transition: Any) -> Any:
     """Mark the states of the closed classes, to which the chain is sure to return.
 
     Parameters
     ----------
-    transition : array-like of shape (..., n_states, n_states)
+    transition : array-like, sparse matrix or frame of shape (..., n_states, n_states)
         Transition matrices.
 
     Returns
@@ -41,16 +43,16 @@ def recurrent_states(transition: ArrayLike) -> Array:
     ndarray of bool of shape (..., n_states)
         False at the transient states.
     """
-    reach = reachable(check_transition(transition) > 0)
-    return np.all(reach <= reach.mT, axis=-1)
+    matrix = read(transition)
+    return matrix.by_row(matrix.moves.classes()[1], "recurrent")
 
 
-def period(transition: ArrayLike) -> Array:
+def period(transition: Any) -> Any:
     """Return the length of the cycle into which the powers of a transition matrix settle.
 
     Parameters
     ----------
-    transition : array-like of shape (..., n_states, n_states)
+    transition : array-like, sparse matrix or frame of shape (..., n_states, n_states)
         Transition matrices.
 
     Returns
@@ -59,56 +61,53 @@ def period(transition: ArrayLike) -> Array:
         The greatest common divisor of the return times, so 1 for an aperiodic chain. With several closed classes,
         the least common multiple of their periods.
     """
-    moves = (check_transition(transition) > 0) & recurrent_states(transition)[..., None]
-    return _periods(moves.reshape(-1, *moves.shape[-2:])).reshape(moves.shape[:-2])[()]
+    return period_of(read(transition).moves)
 
 
-def reachable(moves: Array) -> Array:
-    """Say, for each pair (i, j), whether zero or more of the boolean `moves` lead from i to j."""
-    reach = np.ascontiguousarray(moves | np.eye(moves.shape[-1], dtype=bool))
-    _close(reach.reshape(-1, *reach.shape[-2:]))
-    return reach
+def period_of(moves: Moves) -> Array:
+    """Return the least common multiple (...) of the closed classes' periods."""
+    return np.lcm.reduce(np.maximum(class_periods(moves), 1), axis=-1)
 
 
-def same_class(moves: Array) -> Array:
-    """Say, for each pair of states, whether the boolean `moves` lead from each to the other."""
-    reach = reachable(moves)
-    return reach & reach.mT
+def count_closed(leader: Array, is_closed: Array) -> Array:
+    """Return the number (...) of closed classes."""
+    return (is_closed & (leader == np.arange(leader.shape[-1]))).sum(axis=-1)
 
 
-@njit(cache=True)
-def _close(graphs: Array) -> None:
-    """Warshall's transitive closure, in place."""
-    for reach in graphs:
-        for via in range(len(reach)):
-            for i in range(len(reach)):
-                if reach[i, via]:
-                    for j in range(len(reach)):
-                        reach[i, j] |= reach[via, j]
+def class_periods(moves: Moves) -> Array:
+    """Return the period (..., n) of each closed class at its first state, and 0 at the others.
+
+    They add up to the number of eigenvalues of modulus 1.
+    """
+    _, is_closed = moves.classes()
+    return _periods(moves.starts, moves.ends, *moves.flatten(is_closed)[1]).reshape(is_closed.shape)
 
 
-@njit(cache=True)
-def _periods(graphs: Array) -> Array:
-    periods = np.ones(len(graphs), np.int64)
-    for draw, moves in enumerate(graphs):
-        depth = np.zeros(len(moves), np.int64)
-        for root in range(len(moves)):
-            if depth[root] == 0:
-                cycle = max(_class_period(moves, root, depth), 1)
-                periods[draw] *= cycle // math.gcd(cycle, periods[draw])
+@strict
+def _periods(starts: Array, ends: Array, weights: Array, is_closed: Array) -> Array:
+    periods = np.zeros(is_closed.shape, np.int64)
+    for draw in range(len(weights)):
+        depth = np.zeros(is_closed.shape[1], np.int64)
+        for root in range(len(depth)):
+            if is_closed[draw, root] and depth[root] == 0:
+                periods[draw, root] = _class_period(starts, ends, weights[draw], root, depth)
     return periods
 
 
-@njit(cache=True)
-def _class_period(moves: Array, root: int, depth: Array) -> int:
+@strict
+def _class_period(starts: Array, ends: Array, weights: Array, root: int, depth: Array) -> int:
     """Search from `root`; the period divides the amount by which each move disagrees with the depths."""
-    divisor, depth[root], pending = 0, 1, [root]
+    divisor = 0
+    depth[root] = 1
+    pending = [root]
     while pending:
-        i = pending.pop()
-        for j in range(len(moves)):
-            if moves[i, j]:
-                if depth[j] == 0:
-                    depth[j] = depth[i] + 1
-                    pending.append(j)
-                divisor = math.gcd(divisor, depth[i] + 1 - depth[j])
+        state = pending.pop()
+        for edge in range(starts[state], starts[state + 1]):
+            if weights[edge] > 0:
+                end = ends[edge]
+                if depth[end] == 0:
+                    depth[end] = depth[state] + 1
+                    pending.append(end)
+                if divisor != 1:
+                    divisor = math.gcd(divisor, depth[state] + 1 - depth[end])
     return divisor

@@ -1,47 +1,51 @@
 """Checks of the arguments that the functions of this package share."""
 
+from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
+from skmarkov._compiled import strict
 from skmarkov._typing import Array
 
-_TOLERANCE = 1e-6  # admits rows that were normalised in single precision
+_EXACT = 1e-14  # a sum this near 1 is left as it is
+_ROUNDED = 1e-3  # any sum this near 1 is put down to rounding
+_MOST_ROUNDED = 0.03  # and one up to this, if the entries have so few decimals that they explain it
 
 
-def check_transition(transition: ArrayLike) -> Array:
-    """Return transition matrices as contiguous floats of shape (..., n_states, n_states)."""
-    matrix = np.ascontiguousarray(transition, dtype=np.float64)
-    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or matrix.shape[-1] == 0:
-        raise ValueError(f"A transition matrix must have shape (..., n_states, n_states); got {matrix.shape}.")
-    _check_laws(matrix, "Each row of a transition matrix")
-    return matrix
+def check_laws(weights: Array, starts: Array, subject: str, names: Sequence[Any] | None = None) -> Array:
+    """Return `weights` (..., E), in which the law that begins at each of `starts` (n + 1,) is made to sum to 1."""
+    flat = np.require(weights.reshape(-1, weights.shape[-1]), requirements=["C", "W"])
+    sums = _sums(flat, starts)
+    errors = np.abs(sums - 1)
+    if errors.max(initial=0) <= _EXACT:
+        return weights
+    for draw, row in np.argwhere(~(errors <= _ROUNDED)):
+        law = flat[draw, starts[row] : starts[row + 1]]
+        if not errors[draw, row] <= _rounding_error(law):
+            place = "it" if len(starts) == 2 else f"row {int(row) if names is None else names[row]!r}"
+            raise ValueError(
+                f"{subject} must be non-negative and sum to 1; {place} is {np.array2string(law, threshold=12)}, with "
+                f"sum {law.sum():.6g}. {_remedy(law)}".strip()
+            )
+    return (flat / sums.repeat(np.diff(starts), axis=1)).reshape(weights.shape)
 
 
-def check_start(start: ArrayLike, n_states: int) -> Array:
-    """Return the law, of shape (..., n_states), of a start given as one state or as a law."""
-    if np.ndim(start) == 0:
-        return check_target(check_counts(start, "start"), n_states).astype(np.float64)
-    law = np.ascontiguousarray(start, dtype=np.float64)
-    if law.shape[-1] != n_states:
-        raise ValueError(f"start must be one state or a law of shape (..., {n_states}); got shape {law.shape}.")
-    _check_laws(law, "A start law")
-    return normalise(law)
-
-
-def check_target(target: ArrayLike, n_states: int) -> Array:
-    """Return the mask, of shape (..., n_states), of a set given by its states or as a mask."""
-    states = np.asarray(target)
-    if states.dtype == bool:
-        if states.shape[-1:] != (n_states,):
-            raise ValueError(f"A mask of states must have shape (..., {n_states}); got {states.shape}.")
-        return states
-    if states.ndim > 1 or not np.isin(states, np.arange(n_states)).all():
-        raise ValueError(f"States are row numbers of the transition matrix, 0 to {n_states - 1}; got {target!r}.")
-    return np.isin(np.arange(n_states), states)
+def check_rates(weights: Array, starts: Array, is_diagonal: Array, names: Sequence[Any] | None) -> None:
+    """Check that each row of generators (..., E) has non-negative rates, and minus their sum on the diagonal."""
+    flat = weights.reshape(-1, weights.shape[-1])
+    leaving = _sums(np.ascontiguousarray(np.where(is_diagonal, 0, flat)), starts)
+    errors = np.abs(np.minimum(leaving, np.finfo(float).max) + flat[:, is_diagonal])
+    for draw, row in np.argwhere(~(errors <= _ROUNDED * leaving) | np.isinf(leaving)):
+        rates = flat[draw, starts[row] : starts[row + 1]]
+        if not errors[draw, row] <= _rounding_error(rates):
+            raise ValueError(
+                "A matrix with a negative diagonal is read as a generator, whose rows have non-negative rates and sum "
+                f"to 0; row {int(row) if names is None else names[row]!r} is {np.array2string(rates, threshold=12)}."
+            )
 
 
 def check_counts(values: ArrayLike, name: str) -> Array:
@@ -57,6 +61,11 @@ def check_steps(n_steps: int) -> int:
     return int(check_scalar(n_steps, "n_steps", Integral, min_val=0))
 
 
+def is_stationary(start: Any) -> bool:
+    """Say whether a start asks for the stationary law."""
+    return isinstance(start, str) and start == "stationary"
+
+
 def require(valid: Array, values: Array, rule: str) -> None:
     """Raise an error that states the rule and the first value to break it."""
     if not np.all(valid):
@@ -68,19 +77,30 @@ def normalise(laws: Array) -> Array:
     return laws / laws.sum(axis=-1, keepdims=True)
 
 
-def _check_laws(laws: Array, subject: str) -> None:
-    rows = laws.reshape(-1, laws.shape[-1])
-    bad = _first_improper(rows)
-    if bad >= 0:
-        raise ValueError(f"{subject} must be non-negative and sum to 1; got {rows[bad]}, with sum {rows[bad].sum()}.")
+def _rounding_error(law: Array) -> float:
+    """Return how far the sum can be from 1 if the entries were rounded to the decimals that they show."""
+    for unit in 0.01, 0.001, 1e-4, 1e-5, 1e-6:
+        if np.isfinite(law).all() and np.allclose(law / unit, np.round(law / unit), rtol=0, atol=1e-3):
+            return min(len(law) * unit / 2, _MOST_ROUNDED) * 1.001
+    return 0.0
 
 
-@njit(cache=True)
-def _first_improper(rows: Array) -> int:
-    for i in range(len(rows)):
-        total = 0.0
-        for value in rows[i]:
-            total += value if value >= 0 else np.inf
-        if abs(total - 1) > _TOLERANCE:
-            return i
-    return -1
+def _remedy(law: Array) -> str:
+    if not np.all(law >= 0):
+        return ""
+    if not law.any():
+        return "A state that is never left has 1 on the diagonal."
+    return "Divide counts or percentages by their sum; transpose a matrix whose columns sum to 1."
+
+
+@strict
+def _sums(weights: Array, starts: Array) -> Array:
+    """Return the sum (m, n) of each law; infinite if an entry is negative or NaN."""
+    sums = np.empty((len(weights), len(starts) - 1))
+    for draw, laws in enumerate(weights):
+        for row in range(len(starts) - 1):
+            total = 0.0
+            for value in laws[starts[row] : starts[row + 1]]:
+                total += value if value >= 0 else np.inf
+            sums[draw, row] = total
+    return sums

@@ -1,6 +1,7 @@
 """The Gaussian autoregression of order 1."""
 
-from typing import NamedTuple, Self
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +17,8 @@ from skmarkov.chains.base import Chain, Drift
 class AR1Chain(Chain):
     """Chains ``X[t] = intercept + coef * X[t - 1] + scale * noise[t]``, with standard Gaussian noise.
 
-    In the methods, ``start`` is ``"stationary"`` or values of shape (...). A comparison takes time in proportion to
-    ``log(n_steps)``.
+    In the methods, ``start`` is ``"stationary"``, values of shape (...), or a frozen ``scipy.stats.norm``. A
+    comparison takes time in proportion to ``log(n_steps)``.
 
     Parameters
     ----------
@@ -79,42 +80,44 @@ class AR1Chain(Chain):
         mean, gap = self.stationary()[0], 1 - self.geometric_rate()
         noise_moment = 2 ** (power / 2) * gamma((power + 1) / 2) / np.sqrt(np.pi)
         offset = gap + noise_moment * gap ** (1 - power)  # by convexity, E V(X_1) <= (1 - gap) V(x) + offset
-        return Drift(
-            lambda x: 1 + np.abs((np.asarray(x) - mean) / self.scale) ** power, gap / 2, offset, 2 * offset / gap
-        )
+        return Drift.from_contraction(lambda x: 1 + np.abs((np.asarray(x) - mean) / self.scale) ** power, gap, offset)
 
-    def alpha_mixing(self, lags: ArrayLike) -> Array:
-        """Return the exact α-mixing coefficients of the stationary chain.
+    def alpha_mixing(self, lags: ArrayLike, *, start: Any = "stationary") -> Array:
+        """Return the exact α-mixing coefficients.
 
         By Borell's inequality the most dependent events are half-lines, which gives
-        ``arcsin(abs(coef) ** lag) / (2 * pi)``.
+        ``arcsin(rho_mixing(lag)) / (2 * pi)``.
 
         Parameters
         ----------
         lags : int or array-like of int
             Non-negative lags.
+        start : "stationary", array-like or frozen scipy.stats.norm, default="stationary"
+            A coefficient is the largest over all times. Only a start wider than the stationary law raises it.
 
         Returns
         -------
         ndarray of shape ``(..., *lags.shape)``
-            At most ``abs(coef) ** lag / 4``.
+            At most ``rho_mixing(lag) / 4``.
         """
-        return np.arcsin(self._correlation(lags)) / (2 * np.pi)
+        return np.arcsin(self.rho_mixing(lags, start=start)) / (2 * np.pi)
 
-    def beta_mixing(self, lags: ArrayLike) -> Array:
-        """Return the β-mixing coefficients of the stationary chain, by quadrature, to about 9 digits.
+    def beta_mixing(self, lags: ArrayLike, *, start: Any = "stationary") -> Array:
+        """Return the β-mixing coefficients, by quadrature, to about 9 digits.
 
         Parameters
         ----------
         lags : int or array-like of int
             Non-negative lags.
+        start : "stationary", array-like or frozen scipy.stats.norm, default="stationary"
+            A coefficient is the largest over all times. Only a start wider than the stationary law raises it.
 
         Returns
         -------
         ndarray of shape ``(..., *lags.shape)``
             The total variation distance between the law of (X[0], X[lag]) and the product of its margins.
         """
-        correlation = self._correlation(lags)
+        correlation = self.rho_mixing(lags, start=start)
         rho = np.clip(correlation, 1e-5, 1 - 1e-16)
         # In the sum u and difference v of the pair, the product is the denser where v**2 / (1 - rho) exceeds
         # u**2 / (1 + rho) + margin.
@@ -122,38 +125,46 @@ class AR1Chain(Chain):
         distance = _hyperbola_mass(1 / (1 + rho), 1 / (1 - rho), margin) - _hyperbola_mass(1.0, 1.0, margin)
         return np.select([correlation == 1, correlation < 1e-5], [1.0, correlation / np.pi], distance)[()]
 
-    def absolute_moments(self, other: Self, power: float) -> tuple[Array, Array]:
-        """Return the stationary mean of ``abs(log ratio) ** power``, for one transition and for the first state.
+    def rho_mixing(self, lags: ArrayLike, *, start: Any = "stationary") -> Array:
+        """Return the exact ρ-mixing coefficients.
 
         Parameters
         ----------
-        other : AR1Chain
-            The chains to compare with.
-        power : float
-            An exponent of at least 2, for which the quadrature is good to about 3 digits.
+        lags, start
+            As in :meth:`alpha_mixing`.
 
         Returns
         -------
-        step, first : ndarray of shape (...)
-            The moments that a variance bound from mixing coefficients needs.
+        ndarray of shape ``(..., *lags.shape)``
+            The largest correlation of X[t] and X[t + lag], which is ``abs(coef) ** lag`` in the long run.
         """
-        check_number(power, "power", 2, closed="left")
-        first, step = self._moves(other, self._check(other, "stationary"))
-        nodes, weights = _normal_quadrature()
-        by_state = (step.absolute_moment(first.std * node, power) for node in nodes)
-        step_moment = sum(weight * moment for weight, moment in zip(weights, by_state, strict=True))
-        return np.asarray(step_moment)[()], first.absolute_moment(0.0, power)
+        lags = check_counts(lags, "lags")
+        law = self._start(start)
+        widest = np.maximum((0 if law is None else law.std) / self.stationary()[1], 1)
+        widest, rate = (np.reshape(value, np.shape(value) + (1,) * lags.ndim) for value in (widest, np.abs(self.coef)))
+        return widest * rate**lags / np.sqrt(1 + (widest**2 - 1) * rate ** (2 * lags))
 
-    def _correlation(self, lags: ArrayLike) -> Array:
-        self.stationary()
-        return np.power.outer(self.geometric_rate(), check_counts(lags, "lags"))
+    def _absolute_moments(self, other: Self, power: float, n_steps: int, start: Any) -> tuple[Array, Array]:
+        first, step = self._moves(other, start)
+        law = _Gaussian(0.0, 0.0, first.std**2)
+        gaps, spreads = np.empty((2, n_steps, *np.broadcast(step.lead, first.std).shape))
+        for time in range(n_steps):
+            gaps[time] = step.tilt * law.intercept + step.lead
+            spreads[time] = step.tilt * np.sqrt(law.noise)
+            law = law.then(_Gaussian(step.coef, step.intercept, step.std**2))
+        steps = np.moveaxis(log_ratio_moment(step.ratio, gaps, spreads, power), 0, -1)
+        return steps, log_ratio_moment(first.ratio, first.lead, 0.0, power)
 
-    def _read_start(self, start: ArrayLike) -> Array:
-        values = np.asarray(start, dtype=np.float64)
+    def _read_start(self, start: Any) -> "_Start":
+        is_law = hasattr(start, "dist")
+        if is_law and start.dist.name != "norm":
+            raise ValueError(f"The law of the start must be a scipy.stats.norm; got a {start.dist.name}.")
+        mean, std = (start.mean(), start.std()) if is_law else (start, 0.0)
+        values = np.asarray(mean, dtype=np.float64)
         require(np.isfinite(values), values, "start must be finite")
-        return values
+        return _Start(values, np.asarray(std))
 
-    def _moves(self, other: Self, start: Array | None) -> tuple["_Move", "_Move"]:
+    def _moves(self, other: Self, start: Any) -> tuple["_Move", "_Move"]:
         """Return the draw of the first state and of a later one, measured from the mean first state.
 
         That origin keeps data far from 0 from cancelling.
@@ -162,34 +173,55 @@ class AR1Chain(Chain):
             (origin, std), (other_mean, other_std) = self.stationary(), other.stationary()
             first = _Move(0.0, 0.0, std, std / other_std, 0.0, (origin - other_mean) / other_std)
         else:
-            origin, first = start, _Move(0.0, 0.0, 0.0, 1.0, 0.0, 0.0)
+            origin = start.mean
+            first = _Move(0.0, 0.0, start.std, 1.0, 0.0, 0.0)
         tilt = (self.coef - other.coef) / other.scale
         lead = (self.intercept - other.intercept) / other.scale + tilt * origin
         intercept = self.intercept + (self.coef - 1) * origin
         return first, _Move(self.coef, intercept, self.scale, self.scale / other.scale, tilt, lead)
 
-    def _log_affinity(self, other: Self, n_steps: int, order: float, start: Array | None) -> Array:
+    def _log_affinity(self, other: Self, n_steps: int, order: float, start: Any) -> Array:
         first, step = self._moves(other, start)
         path = extend(first.weighted(order), step.weighted(order), n_steps, _join_weighted)
         return np.zeros_like(step.lead) - path.cost.constant
 
-    def _moments(self, other: Self, baseline: Self, n_steps: int, start: Array | None) -> tuple[Array, Array]:
+    def _moments(self, other: Self, baseline: Self, n_steps: int, start: Any) -> tuple[Array, Array]:
         first, step = map(_Move.moments, self._moves(other, start), self._moves(baseline, start))
         path, batch = extend(first, step, n_steps, _join_moments), np.zeros_like(step.mean.constant)
         return batch + path.mean.constant, batch + path.variance.constant
 
-    def _kl(self, other: Self, n_steps: int, start: Array | None) -> Array:
+    def _kl(self, other: Self, n_steps: int, start: Any) -> Array:
         return self._moments(other, self, n_steps, start)[0]
 
-    def _variance(self, other: Self, baseline: Self, n_steps: int, start: Array | None) -> Array:
+    def _variance(self, other: Self, baseline: Self, n_steps: int, start: Any) -> Array:
         return self._moments(other, baseline, n_steps, start)[1]
 
-    def _kl_rate(self, other: Self, start: Array | None) -> Array:
+    def _kl_rate(self, other: Self, start: Any) -> Array:
         mean, std = self.stationary()
-        return self._moves(other, mean)[1].kl().after(_Gaussian(0.0, 0.0, std**2)).constant
+        return self._moves(other, _Start(mean, std))[1].kl().after(_Gaussian(0.0, 0.0, std**2)).constant
 
 
 Number = Array | float
+
+
+def log_ratio_moment(ratio: Number, gap: Number, gap_std: Number, power: float) -> Array:
+    """Return the mean of ``abs(log ratio) ** power`` for one Gaussian draw, compared with a second chain's.
+
+    In units of the second chain's noise, this noise is `ratio`, and this mean is ahead by N(`gap`, `gap_std` ** 2).
+    """
+    check_number(power, "power", 2, closed="left")
+    nodes, weights = _normal_quadrature()
+    ratio, gap, gap_std = (np.expand_dims(value, -1) for value in (ratio, gap, gap_std))
+    total = np.zeros(())
+    for node, weight in zip(nodes, weights, strict=True):
+        log_ratios = ((ratio * nodes + gap + gap_std * node) ** 2 - nodes**2) / 2 - np.log(ratio)
+        total = total + weight * (np.abs(log_ratios) ** power @ weights)
+    return total
+
+
+class _Start(NamedTuple):
+    mean: Array
+    std: Array
 
 
 class _Gaussian(NamedTuple):
@@ -290,11 +322,6 @@ class _Move(NamedTuple):
             with_squared_error=excess * self.std**2,
         )
 
-    def absolute_moment(self, x: Number, power: float) -> Array:
-        noise, weights = _normal_quadrature()
-        gap, ratio = np.expand_dims(self.tilt * x + self.lead, -1), np.expand_dims(self.ratio, -1)
-        return np.abs(((ratio * noise + gap) ** 2 - noise**2) / 2 - np.log(ratio)) ** power @ weights
-
 
 def _join_weighted(head: _Weighted, tail: _Weighted) -> _Weighted:
     """Integrate out the state between two stretches, by completing the square."""
@@ -324,6 +351,7 @@ def _join_moments(head: _Moments, tail: _Moments) -> _Moments:
     )
 
 
+@cache
 def _normal_quadrature() -> tuple[Array, Array]:
     nodes, weights = roots_hermitenorm(100)
     return nodes, weights / weights.sum()

@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skmarkov._checks import check_count, check_number
 from skmarkov._typing import Array
-from skmarkov.chains._validation import check_steps
+from skmarkov.chains._validation import check_steps, is_stationary
 
-_FOREVER = 2**60  # over so many steps, what the start adds to a divergence is lost in rounding
+FOREVER = 2**60  # over so many steps, what the start adds to a divergence is lost in rounding
 
 
 class Drift(NamedTuple):
@@ -33,6 +34,11 @@ class Drift(NamedTuple):
     offset: Array
     level: Array
 
+    @classmethod
+    def from_contraction(cls, function: Callable[[ArrayLike], Array], gap: Array, offset: Array) -> "Drift":
+        """Return the condition that follows from ``E V(X_1) <= (1 - gap) * V(x) + offset`` at every state."""
+        return cls(function, gap / 2, offset, 2 * offset / gap)
+
 
 class Chain(ABC):
     r"""A batch of Markov chains of one family, whose path laws can be compared exactly.
@@ -43,7 +49,9 @@ class Chain(ABC):
     Any other ``start`` is common to both. Results are in nats.
     """
 
-    def kl(self, other: Self, n_steps: int, *, start: ArrayLike = "stationary") -> Array:
+    _generality = 0  # of several chains, the one with the most can express the others
+
+    def kl(self, other: Self, n_steps: int, *, start: Any = "stationary") -> Array:
         r"""Return :math:`\mathrm{KL}(P \| Q) = E_P \, r_n`, the mean of the log-likelihood ratio.
 
         Parameters
@@ -60,10 +68,11 @@ class Chain(ABC):
         ndarray of shape (...)
             Infinite if this chain can take a path that the other cannot.
         """
-        return np.maximum(self._kl(other, check_steps(n_steps), self._check(other, start)), 0)
+        (mine, theirs), law = self._prepare([other], start)
+        return np.maximum(mine._kl(theirs, check_steps(n_steps), law), 0)
 
     def log_ratio_variance(
-        self, other: Self, n_steps: int, *, start: ArrayLike = "stationary", baseline: Self | None = None
+        self, other: Self, n_steps: int, *, start: Any = "stationary", baseline: Self | None = None
     ) -> Array:
         r"""Return :math:`\mathrm{Var}_P \, r_n`, the variance of the log-likelihood ratio.
 
@@ -80,11 +89,10 @@ class Chain(ABC):
         ndarray of shape (...)
             Infinite if this chain can take a path that `other` or `baseline` cannot.
         """
-        baseline = self if baseline is None else baseline
-        self._check(baseline, start)
-        return np.maximum(self._variance(other, baseline, check_steps(n_steps), self._check(other, start)), 0)
+        (mine, theirs, base), law = self._prepare([other, self if baseline is None else baseline], start)
+        return np.maximum(mine._variance(theirs, base, check_steps(n_steps), law), 0)
 
-    def renyi(self, other: Self, n_steps: int, *, order: float = 0.5, start: ArrayLike = "stationary") -> Array:
+    def renyi(self, other: Self, n_steps: int, *, order: float = 0.5, start: Any = "stationary") -> Array:
         r"""Return the Rényi divergence :math:`D_a(P \| Q) = \log \int p^a q^{1 - a} / (a - 1)`.
 
         Parameters
@@ -100,10 +108,10 @@ class Chain(ABC):
             Infinite if no path is possible under both chains. The absolute rounding error is about
             ``1e-16 * n_steps / (1 - order)``.
         """
-        n_steps, order = check_steps(n_steps), _check_order(order)
-        return _from_affinity(self._log_affinity(other, n_steps, order, self._check(other, start)), order)
+        (mine, theirs), law = self._prepare([other], start)
+        return _from_affinity(mine._log_affinity(theirs, check_steps(n_steps), _check_order(order), law), order)
 
-    def kl_rate(self, other: Self, *, start: ArrayLike = "stationary") -> Array:
+    def kl_rate(self, other: Self, *, start: Any = "stationary") -> Array:
         """Return the limit of ``kl(other, n) / n``.
 
         Parameters
@@ -116,9 +124,10 @@ class Chain(ABC):
         ndarray of shape (...)
             Nats a step.
         """
-        return np.maximum(self._kl_rate(other, self._check(other, start)), 0)
+        (mine, theirs), law = self._prepare([other], start)
+        return np.maximum(mine._kl_rate(theirs, law), 0)
 
-    def renyi_rate(self, other: Self, *, order: float = 0.5, start: ArrayLike = "stationary") -> Array:
+    def renyi_rate(self, other: Self, *, order: float = 0.5, start: Any = "stationary") -> Array:
         """Return the limit of ``renyi(other, n) / n``.
 
         Parameters
@@ -131,24 +140,80 @@ class Chain(ABC):
         ndarray of shape (...)
             Nats a step.
         """
-        return _from_affinity(self._log_affinity_rate(other, _check_order(order), self._check(other, start)), order)
+        (mine, theirs), law = self._prepare([other], start)
+        return _from_affinity(mine._log_affinity_rate(theirs, _check_order(order), law), order)
 
-    def _check(self, other: Self, start: ArrayLike) -> Array | None:
-        """Check that the chains are comparable; return the start as the family reads it, or None if stationary."""
-        if type(other) is not type(self):
-            raise TypeError(f"other must be a {type(self).__name__} too; got a {type(other).__name__}.")
-        if not isinstance(start, str):
-            return self._read_start(start)
-        if start != "stationary":
+    def absolute_moments(
+        self, other: Self, power: float, n_steps: int | None = None, *, start: Any = "stationary"
+    ) -> tuple[Array, Array]:
+        """Return the means of ``abs(log ratio) ** power`` that a variance bound from mixing coefficients needs.
+
+        Parameters
+        ----------
+        other, start
+            As in :meth:`kl`.
+        power : float
+            A positive exponent. For an autoregression it is at least 2, and quadrature gives about 3 digits.
+        n_steps : int, optional
+            The number of transitions, each of which gets its own moment. Needed unless the start is stationary.
+
+        Returns
+        -------
+        step : ndarray of shape (..., n_steps), or (...) without `n_steps`
+            The moment of a transition.
+        first : ndarray of shape (...)
+            That of the first state; 0 unless the start is stationary.
+        """
+        check_number(power, "power", 0)
+        (mine, theirs), law = self._prepare([other], start)
+        if n_steps is None and law is not None:
+            raise ValueError("The moments change with time unless the start is stationary, so give n_steps.")
+        times = np.asarray(FOREVER) if n_steps is None else np.arange(check_count(n_steps, "n_steps"))
+        n_distinct = mine._n_opening_steps() if law is None else len(times)
+        steps, first = mine._absolute_moments(theirs, power, n_distinct, law)
+        return steps[..., np.minimum(times, n_distinct - 1)][()], (first + np.zeros(steps.shape[:-1]))[()]
+
+    @abstractmethod
+    def geometric_rate(self) -> Array:
+        """Return the factor (...) a step by which the start is forgotten."""
+
+    @abstractmethod
+    def drift(self) -> Drift:
+        """Return a drift condition."""
+
+    def _prepare(self, others: list[Any], start: Any) -> tuple[list[Any], Any]:
+        """Return this chain and the others in one form, and the start as that form reads it: None if stationary."""
+        host = max([self, *others], key=lambda chain: getattr(chain, "_generality", -1))
+        chains = [host._embed(chain) for chain in [self, *others]]
+        return chains, host._start(start)
+
+    def _embed(self, chain: "Chain") -> "Chain":
+        """Return another chain in the form of this one."""
+        if type(chain) is not type(self):
+            raise TypeError(f"other must be a {type(self).__name__} too; got a {type(chain).__name__}.")
+        return chain
+
+    def _start(self, start: Any) -> Any:
+        if is_stationary(start):
+            return None
+        if isinstance(start, str):
             raise ValueError(f'start must be "stationary" or numeric; got {start!r}.')
-        return None
+        return self._read_start(start)
+
+    def _n_opening_steps(self) -> int:
+        """Return the step from which, after a stationary start, all are alike."""
+        return 1
 
     def _log_affinity_rate(self, other: Self, order: float, start: Array | None) -> Array:
         # Gelfand's formula for the spectral radius; unlike an eigensolver, it is accurate for stiff chains.
-        return self._log_affinity(other, _FOREVER, order, start) / _FOREVER
+        return self._log_affinity(other, FOREVER, order, start) / FOREVER
 
     @abstractmethod
-    def _read_start(self, start: ArrayLike) -> Array:
+    def _absolute_moments(self, other: Self, power: float, n_steps: int, start: Any) -> tuple[Array, Array]:
+        """Return the moments of the first steps (..., n_steps), and of the first state."""
+
+    @abstractmethod
+    def _read_start(self, start: Any) -> Any:
         """Validate a start that is not the stationary law."""
 
     @abstractmethod

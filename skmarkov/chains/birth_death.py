@@ -3,21 +3,22 @@
 import math
 from collections.abc import Callable
 from numbers import Integral
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 from scipy.special import kl_div
 from sklearn.utils import check_scalar
 
 from skmarkov._checks import check_numbers
+from skmarkov._compiled import strict
 from skmarkov._typing import Array
 from skmarkov.chains._validation import check_counts, require
 from skmarkov.chains.base import Chain, Drift
 
 _STATIONARY = -1  # stands for the stationary start in compiled code
 _MAX_UNSETTLED_STEPS = 10**8
+_TAIL = 50  # nats, past which the stationary law adds nothing to a sum
 
 
 def birth_death_transition(birth: ArrayLike, n_states: int) -> Array:
@@ -58,8 +59,7 @@ class RecurrentBirthDeathChain(Chain):
     """Birth-death chains on 0, 1, 2, ... that reflect at 0 and drift towards it.
 
     In the methods, ``start`` is ``"stationary"`` or states of shape (...). No state is cut off. A comparison takes
-    time in proportion to ``n_steps``, but no more than the chain needs to forget its start. The period is 2, so every
-    α-mixing coefficient of the stationary chain is 1/4.
+    time in proportion to ``n_steps``, but no more than the chain needs to forget its start.
 
     Parameters
     ----------
@@ -116,7 +116,49 @@ class RecurrentBirthDeathChain(Chain):
         base, rate = np.sqrt((1 - self.birth) / self.birth), self.geometric_rate()
         return Drift(lambda state: base ** np.asarray(state), 1 - rate, base - rate, np.ones_like(rate))
 
-    def _read_start(self, start: ArrayLike) -> Array:
+    def alpha_mixing(self, lags: ArrayLike, *, start: Any = "stationary") -> Array:
+        """Return upper bounds on the α-mixing coefficients.
+
+        The period is 2, so for the stationary chain they are exactly 1/4. A given start fixes the parity. Two copies
+        that move alike have then met by the time that the higher one reaches 0, which the drift condition bounds.
+
+        Parameters
+        ----------
+        lags : int or array-like of int
+            Non-negative lags.
+        start : "stationary" or array-like of int of shape (...), default="stationary"
+            Where the chain begins.
+
+        Returns
+        -------
+        ndarray of shape ``(..., *lags.shape)``
+            From a given start they fall by ``geometric_rate()`` a lag.
+        """
+        lags = check_counts(lags, "lags")
+        state = self._start(start)
+        drift = self.drift()
+        log_start = np.inf if state is None else -state * _log_odds(self.birth) / 2
+        log_mean = np.maximum(log_start, np.log(drift.offset / drift.decay))  # of V, at any time
+        log_bound = np.multiply.outer(np.log(self.geometric_rate()), lags) + np.expand_dims(
+            log_mean, tuple(range(-lags.ndim, 0))
+        )
+        return np.exp(np.minimum(log_bound, np.log(0.25)))
+
+    def _absolute_moments(self, other: Self, power: float, n_steps: int, start: Array | None) -> tuple[Array, Array]:
+        up, down = self._log_ratios(other)
+        interior = (self.birth * np.abs(up) ** power + (1 - self.birth) * np.abs(down) ** power)[..., None]
+        if start is not None:
+            at_zero = np.vectorize(_at_zero, signature="(),(),()->(n)")(self.birth, start, n_steps)
+            return interior * (1 - at_zero), np.zeros(())
+        n_states = 2 + int((_TAIL + 10 * power) / -_log_odds(self.birth).max())
+        check_numbers(n_states * up.size, "Use a birth further below 1/2, or fewer chains.")
+        states = np.arange(n_states)
+        at_zero = np.log(_share_at_zero(self.birth) / _share_at_zero(other.birth))[..., None]
+        log_ratios = at_zero + np.where(states > 0, (states - 1) * (up - down)[..., None] - down[..., None], 0)
+        first = np.vecdot(self.stationary(states), np.abs(log_ratios) ** power)
+        return interior * (1 - _share_at_zero(self.birth))[..., None], first
+
+    def _read_start(self, start: Any) -> Array:
         return check_counts(start, "start")
 
     def _log_ratios(self, other: Self) -> tuple[Array, Array]:
@@ -207,7 +249,7 @@ def _zero_visit_moments(birth: Array, start: Array | None, n_steps: int) -> Arra
     return moments
 
 
-@njit(cache=True)
+@strict
 def _at_zero(birth: float, start: int, n_steps: int) -> Array:
     """Return P(X_t = 0) for t < n_steps. By the ballot theorem, it differs from P(X_{t-2} = 0) by one binomial term."""
     probability = np.zeros(n_steps)
@@ -226,7 +268,7 @@ def _at_zero(birth: float, start: int, n_steps: int) -> Array:
     return probability
 
 
-@njit(cache=True)
+@strict
 def _given_log_affinities(ups: Array, downs: Array, starts: Array, horizons: Array) -> Array:
     """Sum the weights of all paths, where a step weighs `up` or `down`, but 1 from state 0.
 
@@ -245,7 +287,7 @@ def _given_log_affinities(ups: Array, downs: Array, starts: Array, horizons: Arr
     return result
 
 
-@njit(cache=True)
+@strict
 def _stationary_log_affinities(ups: Array, downs: Array, totals: Array, horizons: Array) -> Array:
     """Do the same for start weights that are 1 at state 0, sum to `total`, and make the steps reversible.
 
@@ -262,7 +304,7 @@ def _stationary_log_affinities(ups: Array, downs: Array, totals: Array, horizons
     return result
 
 
-@njit(cache=True)
+@strict
 def _all_moments(births: Array, starts: Array, horizons: Array) -> Array:
     result = np.empty((len(births), 4))
     for i in range(len(births)):
@@ -274,7 +316,7 @@ def _all_moments(births: Array, starts: Array, horizons: Array) -> Array:
     return result
 
 
-@njit(cache=True)
+@strict
 def _given_moments(birth: float, start: int, n_steps: int) -> tuple[float, float, float, float]:
     """Moments of `visits`, the number of t < n with X_t = 0, and of `ends`, which is X_n.
 
@@ -298,7 +340,7 @@ def _given_moments(birth: float, start: int, n_steps: int) -> tuple[float, float
     return visits, spread, covariance, variance
 
 
-@njit(cache=True)
+@strict
 def _stationary_moments(birth: float, n_steps: int) -> tuple[float, float, float, float]:
     """The same under the stationary law, whose own log ratio takes X_0 out of `visits` and adds it to `ends`."""
     kick = 2 * (1 - birth)

@@ -1,20 +1,25 @@
 """Divergences between the path laws of finite chains."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from skmarkov._checks import check_number
+from skmarkov._checks import check_numbers
+from skmarkov._compiled import strict
 from skmarkov._typing import Array
-from skmarkov.chains._elimination import log_balanced_law
-from skmarkov.chains._powers import extend
-from skmarkov.chains._stationary import stationary, time_share
-from skmarkov.chains._validation import check_start, check_transition, normalise
-from skmarkov.chains.base import Chain
+from skmarkov.chains._hitting import time_to
+from skmarkov.chains._mixing import alpha_mixing, beta_mixing, rho_mixing
+from skmarkov.chains._powers import extend, times_powers
+from skmarkov.chains._reading import read
+from skmarkov.chains._spectrum import decay_rates
+from skmarkov.chains._stationary import stationary, time_share, unique_law
+from skmarkov.chains._structure import class_periods
+from skmarkov.chains._validation import is_stationary, normalise
+from skmarkov.chains._wide import to_logs
+from skmarkov.chains.base import Chain, Drift
 
 _MAX_ENTRIES = 10**8
 
@@ -27,8 +32,8 @@ class FiniteChain(Chain):
 
     Parameters
     ----------
-    transition : array-like of shape (..., n_states, n_states)
-        Transition matrices.
+    transition : array-like or frame of shape (..., n_states, n_states), or (..., n_states ** order, n_states)
+        Transition matrices. Labelled ones are compared by name, and chains of different orders on the longer contexts.
 
     Examples
     --------
@@ -37,45 +42,90 @@ class FiniteChain(Chain):
     36.81 22.31
     """
 
-    def __init__(self, transition: ArrayLike) -> None:
-        self.transition = normalise(check_transition(transition))
+    def __init__(self, transition: Any) -> None:
+        self._matrix = read(transition)
+        self._matrix.require_steps("FiniteChain")
+        self.transition = normalise(self._matrix.moves.dense())
+        self._generality = self._matrix.moves.n_states
 
-    def absolute_moments(self, other: Self, power: float) -> tuple[Array, Array]:
-        """Return the stationary mean of ``abs(log ratio) ** power``, for one transition and for the first state.
-
-        Parameters
-        ----------
-        other : FiniteChain
-            Chains on the same states.
-        power : float
-            A positive exponent.
+    def geometric_rate(self) -> Array:
+        """Return the factor a step by which the start is forgotten, all but its closed class and its phase.
 
         Returns
         -------
-        step, first : ndarray of shape (...)
-            The moments that a variance bound from mixing coefficients needs.
+        ndarray of shape (...)
+            The largest modulus of an eigenvalue below 1, or 0 if there is none.
         """
-        check_number(power, "power", 0)
-        first, step = self._first(other, self._check(other, "stationary")), self._step(other)
-        by_state = np.where(first.possible[..., 0, :], step.absolute_moment(power), 0)
-        step_moment = np.vecdot(first.law[..., 0, :], np.nan_to_num(by_state, posinf=0))
-        return np.where(np.isinf(by_state).any(axis=-1), np.inf, step_moment)[()], first.absolute_moment(power)[..., 0][
-            ()
-        ]
+        moves = self._matrix.moves
+        n_lasting = class_periods(moves).sum(axis=-1, keepdims=True)
+        rates = decay_rates(self._matrix, min(int(n_lasting.max()) + 1, moves.n_states))
+        return np.exp(-rates.min(axis=-1, where=np.arange(rates.shape[-1]) >= n_lasting, initial=np.inf))
 
-    def _check(self, other: Self, start: ArrayLike) -> Array | None:
-        law = super()._check(other, start)
-        if (mine := self.transition.shape[-1]) != (theirs := other.transition.shape[-1]):
-            raise ValueError(f"The chains must have the same states; they have {mine} and {theirs}.")
-        if (size := np.broadcast(self.transition, other.transition).size) > _MAX_ENTRIES:
+    def drift(self) -> Drift:
+        """Return the drift condition of 1 plus the expected time to reach the most probable state.
+
+        Returns
+        -------
+        Drift
+            Its function takes row numbers, and its petite set is that state. The chain needs one closed class.
+        """
+        moves = self._matrix.moves
+        states = np.arange(moves.n_states)
+        is_home = states == to_logs(unique_law(moves)).argmax(axis=-1, keepdims=True)
+        times = time_to(moves, is_home)
+        decay = 1 / (1 + times.max(axis=-1))  # elsewhere V falls by exactly 1 a step
+        offset = decay + np.vecdot(np.vecmat(is_home, self.transition), times)
+        return Drift(
+            lambda state: 1 + np.vecdot(np.asarray(state)[..., None] == states, times),
+            decay,
+            offset,
+            np.ones_like(decay),
+        )
+
+    def alpha_mixing(self, lags: ArrayLike, *, start: Any = "stationary") -> Array:
+        """Return the :func:`alpha_mixing` coefficients ``(..., *lags.shape)`` of these chains."""
+        return alpha_mixing(self._matrix.given, lags, start=start)
+
+    def beta_mixing(self, lags: ArrayLike, *, start: Any = "stationary") -> Array:
+        """Return the :func:`beta_mixing` coefficients ``(..., *lags.shape)`` of these chains."""
+        return beta_mixing(self._matrix.given, lags, start=start)
+
+    def rho_mixing(self, lags: ArrayLike, *, start: Any = "stationary") -> Array:
+        """Return the :func:`rho_mixing` coefficients ``(..., *lags.shape)`` of these chains."""
+        return rho_mixing(self._matrix.given, lags, start=start)
+
+    def _absolute_moments(self, other: Self, power: float, n_steps: int, start: Array | None) -> tuple[Array, Array]:
+        first = self._first(other, start)
+        by_state = self._step(other).absolute_moment(power)
+        check_numbers(n_steps * np.broadcast(by_state, first.law[..., 0, :]).size, "Lower `n_steps`.")
+        laws = times_powers(first.law, self.transition, np.arange(n_steps))[..., 0, :]
+        possible = times_powers(first.possible, self.transition > 0, np.arange(n_steps))[..., 0, :]
+        moments = np.matvec(laws, np.nan_to_num(by_state, posinf=0))
+        is_infinite = np.any(possible & np.isinf(by_state)[..., None, :], axis=-1)
+        return np.where(is_infinite, np.inf, moments), first.absolute_moment(power)[..., 0]
+
+    def _embed(self, chain: Any) -> Chain:
+        """Put a chain's states in this one's order, and give it this one's contexts."""
+        mine, theirs = self._matrix, super()._embed(chain)._matrix  # type: ignore[attr-defined]
+        if mine.n_states != theirs.n_states:
+            raise ValueError(f"The chains must have the same states; they have {mine.n_states} and {theirs.n_states}.")
+        pairs = math.prod(np.broadcast_shapes(mine.moves.batch, theirs.moves.batch))
+        if (size := pairs * len(mine.last) ** 2) > _MAX_ENTRIES:
             raise ValueError(f"pairs * n_states**2 is {size:,}, above {_MAX_ENTRIES:,}; compare the chains in slices.")
-        return law
+        rows = mine.rows_in(theirs)
+        if np.array_equal(rows, np.arange(len(theirs.last))):
+            return chain
+        law = theirs.summed(chain.transition[..., rows, :])[..., theirs.last[rows]]
+        return FiniteChain(law * mine.successors())
 
-    def _read_start(self, start: ArrayLike) -> Array:
-        return check_start(start, self.transition.shape[-1])
+    def _start(self, start: Any) -> Array | None:
+        return None if is_stationary(start) else self._read_start(start)
+
+    def _read_start(self, start: Any) -> Array:
+        return self._matrix.law_of(start)
 
     def _log_start(self, start: Array | None) -> Array:
-        return log_balanced_law(self.transition) if start is None else _log(start)
+        return to_logs(unique_law(self._matrix.moves)) if start is None else _log(start)
 
     def _first(self, other: Self, start: Array | None) -> "_Move":
         return _compare(self._log_start(start)[..., None, :], other._log_start(start)[..., None, :])
@@ -181,7 +231,7 @@ def _join_moments(head: _Moments, tail: _Moments) -> _Moments:
     )
 
 
-@njit(cache=True)
+@strict
 def _log_row_sums_of_powers(matrices: Array, exponent: int) -> Array:
     """Return log(M**exponent @ 1) for each non-negative M. Each row has its own scale, so that none underflows."""
     n_states = matrices.shape[1]
@@ -205,7 +255,7 @@ def _log_row_sums_of_powers(matrices: Array, exponent: int) -> Array:
     return result
 
 
-@njit(cache=True)
+@strict
 def _square(rows: Array, scale: Array, new_rows: Array, new_scale: Array, weights: Array) -> None:
     """Square the matrix whose row i is exp(scale[i]) times the law rows[i]."""
     for i in range(len(rows)):
@@ -218,7 +268,7 @@ def _square(rows: Array, scale: Array, new_rows: Array, new_scale: Array, weight
                     new_rows[i, k] += weights[j] * rows[j, k]
 
 
-@njit(cache=True)
+@strict
 def _reweight(row: Array, log_factor: Array, law: Array) -> float:
     """Fill `law` in proportion to row * exp(log_factor), and return the logarithm of the normalising sum."""
     peak, total = -np.inf, 0.0

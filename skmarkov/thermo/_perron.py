@@ -12,10 +12,10 @@ Tilting by a vector h, ``values + h[target] - h[source]``, keeps the root. The l
 import warnings
 
 import numpy as np
-from numba import njit
 from scipy.sparse import linalg
 from sklearn.exceptions import ConvergenceWarning
 
+from skmarkov._compiled import reordering, strict
 from skmarkov._typing import Array
 from skmarkov.thermo import _graphs
 
@@ -56,7 +56,7 @@ def pressure(source: Array, target: Array, values: Array) -> float:
     return max(float(perron(s, t, values[None, edges])[0][0]) for edges, s, t in parts)
 
 
-@njit(cache=True)
+@strict
 def _balance(starts: Array, target: Array, values: Array, h: Array) -> Array:
     """Tilt by the max-plus eigenvector (Howard's policy iteration); subtract and return the greatest cycle mean."""
     scale, gain = np.empty(len(values)), np.empty(h.shape[1])
@@ -82,7 +82,7 @@ def _balance(starts: Array, target: Array, values: Array, h: Array) -> Array:
     return scale
 
 
-@njit(cache=True)
+@strict
 def _evaluate_policy(target: Array, value: Array, policy: Array, gain: Array, bias: Array) -> None:
     """Follow one edge out of each state: `gain` is the mean of the cycle reached, `bias` the excess on the way."""
     visitor, path = np.zeros(len(policy), np.intp), np.zeros(len(policy), np.intp)
@@ -103,7 +103,7 @@ def _evaluate_policy(target: Array, value: Array, policy: Array, gain: Array, bi
                 bias[path[step]] = value[edge] - gain[state] + bias[target[edge]]
 
 
-@njit(cache=True)
+@strict
 def _improve_policy(
     starts: Array, target: Array, value: Array, policy: Array, gain: Array, bias: Array, noise: float
 ) -> bool:
@@ -119,7 +119,7 @@ def _improve_policy(
     return changed
 
 
-@njit(cache=True, error_model="numpy")
+@strict
 def _power(starts: Array, target: Array, values: Array, h: Array, draws: Array, tolerance: float) -> Array:
     """Run a bounded number of steps of power iteration on `draws`, and return those that need more."""
     n_states, n_slow, slow = h.shape[1], 0, draws.copy()
@@ -141,7 +141,7 @@ def _power(starts: Array, target: Array, values: Array, h: Array, draws: Array, 
     return slow[:n_slow]
 
 
-@njit(cache=True, error_model="numpy")
+@strict
 def _multiply(starts: Array, target: Array, weight: Array, x: Array, image: Array) -> tuple[float, float]:
     """Write the matrix times `x` to `image`, and return the bracket on the root."""
     low, high = np.inf, 0.0
@@ -154,7 +154,7 @@ def _multiply(starts: Array, target: Array, weight: Array, x: Array, image: Arra
     return low, high
 
 
-@njit(cache=True, error_model="numpy")
+@strict
 def _tilt(starts: Array, target: Array, value: Array, h: Array, x: Array) -> None:
     for state in range(len(x)):
         h[state] += np.log(x[state])
@@ -171,7 +171,7 @@ def _elimination_ranks(source: Array, target: Array) -> Array:
     return linalg.splu(dominant.tocsc(), permc_spec="MMD_AT_PLUS_A").perm_c.astype(np.intp)
 
 
-@njit(cache=True)
+@strict
 def _noda(starts: Array, target: Array, values: Array, h: Array, draws: Array, tolerance: float, rank: Array) -> None:
     """Tilt by the solution x of ``(high - M) x = 1``, with `high` the greatest row sum, until the sums agree."""
     n_states = len(rank)
@@ -197,7 +197,7 @@ def _noda(starts: Array, target: Array, values: Array, h: Array, draws: Array, t
             _tilt(starts, target, values[draw], h[draw], x)
 
 
-@njit(cache=True, fastmath={"reassoc"}, error_model="numpy")
+@reordering
 def _solve_dominant(matrix: Array, slack: Array) -> Array:
     """Solve ``A x = 1``, where A is ``-matrix`` off the diagonal and its rows sum to `slack`. Overwrites both.
 
