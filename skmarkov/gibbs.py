@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from skmarkov._base import SequenceTransformer
 from skmarkov._callbacks import with_callbacks
 from skmarkov._checks import check_count, check_number, check_option
-from skmarkov._draws import take
-from skmarkov._hidden import capacity, methods, settings
+from skmarkov._hidden import capacity, methods, settings, sizes
 from skmarkov._hidden.dynamics import Dynamics, GibbsMeasures, MarkovMeasures
+from skmarkov._hidden.job import Fit, Job, Report
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.predictor import Predictor
@@ -44,8 +44,9 @@ class GibbsPosteriorSFT(SequenceTransformer):
         ``"absolute"``, ``"huber"``, ``"zero_one"``, ``"direct"``, an object of :mod:`skmarkov.losses`, or a
         function as in :class:`~skmarkov.losses.Custom`, whose parameters are the keys of `prior` and `fixed`.
         ``"auto"`` is categorical for each column of labels or of just two values, and Gaussian for the other numbers.
-    n_components : int, optional
-        The number of hidden symbols. By default 2, or the labels observed where those are the symbols.
+    n_components : int or "auto", optional
+        The number of hidden symbols. By default 2, or the labels observed where those are the symbols. ``"auto"``
+        chooses it by log Z, and the certificate pays for the choice.
     beta : float, default=1
         The inverse temperature, which multiplies the loss.
     order : int, default=1
@@ -63,8 +64,9 @@ class GibbsPosteriorSFT(SequenceTransformer):
         The law of the first context. ``"learn"`` adds the parameter ``initial``. ``"auto"`` learns it where free
         transitions are fitted to several sequences, and where the chain does not mix.
     method : {"auto", "sample", "vb"}, default="auto"
-        Weighted draws from the posterior itself, or from a normal approximation. ``"auto"`` samples up to 60 free
-        parameters. A finite prior is enumerated, whatever the method.
+        ``"sample"`` draws from the posterior itself. ``"vb"`` first tries a normal approximation, and samples if that
+        fails a check of its accuracy. ``"auto"`` tries it on long data with more than 60 free parameters. A finite
+        prior is enumerated, whatever the method.
     min_ess : int, default=1000
         How many independent draws the posterior must be worth.
     confidence : float, default=0.95
@@ -83,9 +85,15 @@ class GibbsPosteriorSFT(SequenceTransformer):
         The 32 to 256 draws over which predictions and certificates average; the more data, the fewer.
     log_partition_ : float
         The log of Z averaged over the prior: the log marginal likelihood, if the loss is a negative log density and
-        `beta` is 1. With ``method_ == "vb"``, its lower bound.
+        `beta` is 1.
+    log_partition_error_ : float
+        Its standard error.
     elbo_ : float
-        The evidence lower bound of `posterior_`, which equals `log_partition_`.
+        The evidence lower bound of `posterior_`. It equals `log_partition_`, unless `method_` is ``"vb"``.
+    n_components_ : int
+        The number of symbols.
+    evidence_ : dict of int to float
+        log Z for each number of symbols that was tried.
     certificate_ : Certificate
         The :meth:`loss_bound` of the training data.
     risk_bound_ : float
@@ -98,9 +106,9 @@ class GibbsPosteriorSFT(SequenceTransformer):
     loss_ : Loss
     method_ : {"sample", "vb", "exact"}
     converged_ : bool
-        Whether the draws can be trusted. If not, `fit` warns.
+        Whether independent searches and chains agree, and the draws are worth `min_ess`. If not, `fit` warns.
     n_iter_ : int
-        The sampler's stages, or the variational steps.
+        The sampler's stages or sweeps, or the steps to the approximation's mode.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_columns,)
 
@@ -120,7 +128,7 @@ class GibbsPosteriorSFT(SequenceTransformer):
         self,
         loss: str | Loss | Callable = "auto",
         *,
-        n_components: int | None = None,
+        n_components: int | str | None = None,
         beta: float = 1.0,
         order: int = 1,
         forbidden: Any = None,
@@ -172,10 +180,14 @@ class GibbsPosteriorSFT(SequenceTransformer):
             self._check_settings()
             table = self._read(X, reset=True)
             table.check_for_fit(y, declared=getattr(self.loss, "labels", None) is not None)
-            model, data = self._set_up(table, None if symbols is None else table.align(symbols))
-            is_label = np.array([labels is not None for labels in self._labels_])
-            job = methods.Job(model, settings.cut_at_seams(model, data), is_label, self.min_ess, self._rng(), report)
-            fit = methods.METHODS[self.method_](job)
+            known = None if symbols is None else table.align(symbols)
+            rng = self._rng()
+            self.evidence_ = self._choose_size(table, known, rng, report) if self.n_components == "auto" else {}
+            model, data = self._set_up(table, known)
+            if self.evidence_:
+                sizes.charge(model.space, self.n_components_)
+            job = self._job(model, settings.cut_at_seams(model, data), rng, report)
+            fit = methods.infer(job, self.method)
             if (family := self._structure_["potential"]) is not None and not fit.trouble:
                 fit = fit._replace(trouble=family.cut_warning(fit.draws, fit.weights, data.count_used()))
             self._store(job, fit)
@@ -187,13 +199,35 @@ class GibbsPosteriorSFT(SequenceTransformer):
                 warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=3)
         return self
 
+    def _job(self, model: HiddenModel, data: Observations, rng: np.random.Generator, report: Report) -> Job:
+        is_label = np.array([labels is not None for labels in self._labels_])
+        return Job(model, data, is_label, self.min_ess, rng, report)
+
+    def _choose_size(
+        self, table: Table, known: Table | None, rng: np.random.Generator, report: Report
+    ) -> dict[int, float]:
+        """Set `n_components_` to the best number of symbols, and return log Z for each that was tried."""
+        if settings.choose_loss(self.loss, table, set()).observes_symbols:
+            return {}
+        sizes.check_open(self.forbidden, self.potential)
+
+        def job_for(size: int) -> Job:
+            self.n_components_ = size
+            return self._job(*self._set_up(table, known), rng, report)
+
+        evidence = sizes.evidence_by_size(job_for, 1 if known is None else len(known.labels(0)) or 1, self.method)
+        self.n_components_ = sizes.best_size(evidence)
+        return evidence
+
     def _check_settings(self) -> None:
         check_number(self.beta, "beta", 0)
         check_count(self.order, "order")
         check_count(self.min_ess, "min_ess", capacity.MAX_ESS)
         check_option(self.initial, "initial", ["auto", "stationary", "learn"])
         check_option(self.method, "method", ["auto", "sample", "vb"])
-        if self.n_components is not None:
+        if isinstance(self.n_components, str):
+            check_option(self.n_components, "n_components, unless it is a number,", ["auto"])
+        elif self.n_components is not None:
             check_count(self.n_components, "n_components", capacity.MAX_SYMBOLS)
         if not isinstance(self.potential, PotentialFamily | None):
             raise TypeError(
@@ -206,13 +240,15 @@ class GibbsPosteriorSFT(SequenceTransformer):
         self.loss_ = settings.choose_loss(self.loss, table, settings.given_names(self.prior, self.fixed))
         settings.widen_labels(self.loss_, table, self.prior, self.fixed)
         self._labels_ = self.loss_.encoding(table, list(range(table.n_columns)))
+        size = vars(self).get("n_components_") if isinstance(self.n_components, str) else self.n_components
         if self.loss_.observes_symbols:
-            symbols = settings.observed_symbols(table, self.n_components)
+            symbols = settings.observed_symbols(table, size)
         elif known is None:
-            symbols = settings.symbols_in(self.prior, self.fixed, table.names, self.n_components)
+            symbols = settings.symbols_in(self.prior, self.fixed, table.names, size)
         else:
-            symbols = settings.named_symbols(known, self.n_components)
+            symbols = settings.named_symbols(known, size)
         dynamics = self._set_up_dynamics(symbols, len(table.offsets) - 1)
+        self.n_components_ = self.shift_.n_symbols
         if self.loss_.observes_symbols:
             self._labels_ = [self.shift_.symbols]
         self._found_symbols_ = known is not None and self.n_components is None
@@ -223,8 +259,7 @@ class GibbsPosteriorSFT(SequenceTransformer):
         space = ParameterSpace(settings.joined(dynamics.parameters(), own), self.prior, self.fixed, coords)
         codes = None if known is None else settings.known_codes(known, self.shift_)
         model = HiddenModel(dynamics, self.loss_, self.beta, space, self.n_jobs)
-        self.method_ = settings.choose_method(space, self.method)
-        capacity.check_parameters(space, len(dynamics.edge), self.method_, self.min_ess)
+        capacity.check_parameters(space, len(dynamics.edge), self.min_ess)
         settings.check_start(model)
         data = Observations.of(values, table.offsets, self.loss_, codes)
         data.count_used()
@@ -242,15 +277,18 @@ class GibbsPosteriorSFT(SequenceTransformer):
             self._dynamics_ = self._make_dynamics()
         return self._dynamics_
 
-    def _store(self, job: methods.Job, fit: methods.Fit) -> None:
+    def _store(self, job: Job, fit: Fit) -> None:
         model, data = job.model, job.data
         coords = model.dynamics.coords() | self.loss_.coords_
         self.posterior_ = WeightedDraws(model.space, fit.draws, fit.weights, fit.ess, coords)
-        self.predictive_draws_ = WeightedDraws(
-            model.space, take(fit.draws, fit.kept), fit.kept_weights, 1 / (fit.kept_weights @ fit.kept_weights), coords
-        )
-        self.log_partition_ = self.elbo_ = fit.log_partition
-        self.converged_, self.n_iter_, self._divergence_ = fit.trouble is None, fit.n_iter, float(fit.divergence)
+        kept, weights, self._divergence_ = fit.kept
+        self.predictive_draws_ = WeightedDraws(model.space, kept, weights, 1 / (weights @ weights), coords)
+        self.log_partition_, self.log_partition_error_ = map(float, fit.evidence)
+        self.evidence_[self.n_components_] = self.log_partition_
+        self.elbo_ = self.log_partition_ if fit.elbo is None else fit.elbo
+        self.method_ = fit.method
+        self.converged_ = fit.trouble is None
+        self.n_iter_ = fit.n_iter
         predictor, sample = self._predictor(model), model.subsample(data, 5000)
         self._typical_ = predictor.typical(sample, self.posterior_)
         one = Predictor(model, self._typical_, np.ones(1))

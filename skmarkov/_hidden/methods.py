@@ -1,95 +1,62 @@
-"""The ways to compute the Gibbs posterior: enumeration, sampling and the variational approximation."""
+"""The choice among the ways to compute the Gibbs posterior, and those that weigh independent draws."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from skmarkov._draws import log_sum_exp, take
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.search import Climbers, Search
+from skmarkov._hidden.approximation import approximate
+from skmarkov._hidden.atoms import posterior_modes
+from skmarkov._hidden.capacity import check_tempered
+from skmarkov._hidden.gradients import Gradient
+from skmarkov._hidden.job import IMPOSSIBLE, JITTER, STOPPED, TOO_FEW, Fit, Job, Kept
+from skmarkov._hidden.labelling import Labelling
+from skmarkov._hidden.path_sampler import sample_paths
+from skmarkov._hidden.search import Search
 from skmarkov._hidden.spare import unused_parts
+from skmarkov._hidden.survey import Survey, samples_paths, survey
 from skmarkov._hidden.symmetry import Symmetry
-from skmarkov._hidden.variational import fit_normal
-from skmarkov._typing import Array, Draws
-from skmarkov.inference.modes import LogDensity, Mode, find_modes
-from skmarkov.inference.sampler import effective_size, resample, sample_posterior
+from skmarkov._typing import Array
+from skmarkov.inference.evidence import Evidence
+from skmarkov.inference.modes import LogDensity, Mode
+from skmarkov.inference.sampler import ImportanceSampler, Particles, sample_posterior
 
-IMPOSSIBLE = (
-    "The data are impossible under every parameter: they, or the known `symbols`, need a forbidden word or a step "
-    "that `fixed` gives probability 0. Allow that step, or use a loss that admits noise, such as 'zero_one'."
-)
-_TOO_SHARP = (
-    "beta times the total loss is about {:.2g}, so rounding would swamp the posterior. Lower `beta`, rescale X, or set "
-    "wild values, such as a code for 'missing', to NaN."
-)
-_MAX_HEIGHT = 1e13  # beyond it, doubles are more than 0.002 nats apart
-_TOO_FEW = (
-    "The draws are worth only {:.0f} independent ones, and may miss part of the posterior. The data may not support "
-    "this many parameters: lower `n_components` or `order`, or give a narrower `prior`."
-)
-_NOT_NORMAL = (
-    "The posterior is far from normal, has a rival mode, or has a symbol with few rows, so these intervals cannot be "
-    "trusted. Use method='sample', or fewer parameters: lower `n_components` or `order`, or tie the scales."
-)
+_MAX_WEIGHED = 60  # parameters, past which the weights of independent draws are seldom even
+_ROWS_FOR_A_PARAMETER = 50  # with fewer, the normal approximation is not worth a try
+_RIVAL = 8.0  # nats below the best mode within which another matters
 
 
-class Fit(NamedTuple):
-    """Weighted draws, and `kept` of them with `kept_weights`, on which predictions and the certificate rest.
-
-    `divergence` is the mean log ratio of posterior to prior over the kept draws. `trouble` is None if the draws can
-    be trusted, and otherwise says why not.
-    """
-
-    draws: Draws
-    weights: Array
-    kept: Array
-    kept_weights: Array
-    divergence: float
-    log_partition: float
-    ess: float
-    n_iter: int = 1
-    trouble: str | None = None
+def infer(job: Job, method: str) -> Fit:
+    """Compute the posterior in the quickest way that passes its own check."""
+    if job.model.space.atoms() is not None:
+        return enumerate_atoms(job)
+    if not samples_paths(job):
+        check_tempered(job.model.space)
+    symmetry = Symmetry(job.model, job.data)
+    parts = survey(job, symmetry)
+    if samples_paths(job):
+        fit = _near_the_modes(job, symmetry, parts, method) or sample_paths(job, symmetry, parts.starts(job))
+    else:
+        fit = _temper(job, symmetry, parts.found.points)
+    trouble = STOPPED if job.report("posterior") else parts.trouble or fit.trouble
+    return fit.sorted(symmetry)._replace(trouble=trouble)
 
 
-class Job(NamedTuple):
-    """What every method needs."""
-
-    model: HiddenModel
-    data: Observations
-    is_label: Array
-    min_ess: int
-    rng: np.random.Generator
-    report: Callable[[str], None]
-
-    @property
-    def n_kept(self) -> int:
-        """Averaging this many draws errs by at most 1/5 of a posterior spread that itself falls as 1 / sqrt(n)."""
-        return 8 * int(np.clip(1000 / np.sqrt(len(self.data.rows)), 4, 32))
-
-    def starts(self, symmetry: Symmetry) -> Climbers:
-        """Return points near the modes that matter, best first."""
-        found = Search(self.model, symmetry, self.rng, self.report).run(self.data, self.is_label)
-        _check_height(found.values[0])
-        return found
-
-    def thin(self, weights: Array) -> tuple[Array, Array]:
-        """Return the indices and weights of the draws to keep."""
-        if np.count_nonzero(weights) <= self.n_kept:
-            return np.flatnonzero(weights), weights[weights > 0]
-        shuffled = self.rng.permutation(len(weights))
-        kept, copies = np.unique(shuffled[resample(weights[shuffled], self.n_kept, self.rng)], return_counts=True)
-        return kept, copies / self.n_kept
-
-
-def _check_height(log_density: float) -> None:
-    if not np.isfinite(log_density):
-        raise ValueError(IMPOSSIBLE)
-    if abs(log_density) > _MAX_HEIGHT:
-        raise ValueError(_TOO_SHARP.format(-log_density))
+def _near_the_modes(job: Job, symmetry: Symmetry, parts: Survey, method: str) -> Fit | None:
+    """Return a fit that rests on the posterior's being nearly normal around its modes, if it is."""
+    if parts.has_spare:
+        return None
+    size, (points, heights) = job.model.space.size, parts.found
+    is_long = len(job.data.rows) >= _ROWS_FOR_A_PARAMETER * size
+    is_tried = method == "vb" or (method == "auto" and size > _MAX_WEIGHED and is_long)
+    if is_tried and not np.any(heights[1:] > heights[0] - _RIVAL) and (fit := approximate(job, symmetry, points[0])):
+        return fit
+    if size > _MAX_WEIGHED:
+        return None
+    log_density, modes = _one_labelling(job, symmetry, points)
+    particles = ImportanceSampler(log_density, modes, job.rng).run(job.min_ess, job.report)
+    return None if particles is None else _as_fit(job, symmetry, particles)
 
 
 def enumerate_atoms(job: Job) -> Fit:
@@ -103,71 +70,52 @@ def enumerate_atoms(job: Job) -> Fit:
     if len(points) > 1 and (symmetry := Symmetry(job.model, job.data)).log_count:
         orders = symmetry.aligner(take(draws, [weights.argmax()]))(draws)
         draws = symmetry.sort(symmetry.relabel(draws, orders), weights)
-    kept, kept_weights = job.thin(weights)
-    return Fit(draws, weights, kept, kept_weights, kept_weights @ log_partitions[kept] - total, total, np.inf)
+    few, few_weights = job.thin(weights)
+    kept = Kept(take(draws, few), few_weights, float(few_weights @ log_partitions[few] - total))
+    return Fit("exact", draws, weights, kept, Evidence(total, 0.0), np.inf)
 
 
-def sample(job: Job) -> Fit:
-    """Sample one labelling of the symbols, and count the others."""
-    model, symmetry, log_density = job.model, Symmetry(job.model, job.data), job.model.log_posterior(job.data)
-    width = min(0.1, len(job.data.rows) ** -0.5)
-    modes = find_modes(log_density, job.starts(symmetry).points, width)
+def _temper(job: Job, symmetry: Symmetry, starts: Array) -> Fit:
+    """Sample any posterior, by importance sampling from the modes and, where that is not enough, by tempering."""
+    log_density, modes = _one_labelling(job, symmetry, starts)
+    spare = partial(unused_parts, Search(job.model, symmetry, job.rng, job.report), job.data, modes[0])
+    particles = sample_posterior(log_density, modes, job.min_ess, job.rng, job.report, spare)
+    fit = _as_fit(job, symmetry, particles)
+    is_weighed = np.ptp(particles.weights) > 0
+    return fit if is_weighed else fit._replace(kept=_jittered(job, particles.points, modes[0].root))
+
+
+def _as_fit(job: Job, symmetry: Symmetry, particles: Particles) -> Fit:
+    """Count the other labellings of the particles, and keep a few."""
+    space = job.model.space
+    draws = space.constrain(particles.points)
+    evidence = Evidence(float(particles.log_evidence + symmetry.log_count), float(particles.error))
+    few, weights = job.thin(particles.weights)
+    divergence = weights @ (particles.values[few] - space.log_density(particles.points[few])) - evidence.value
+    kept = Kept(take(draws, few), weights, float(divergence))
+    trouble = None if particles.converged else TOO_FEW.format(particles.ess)
+    return Fit("sample", draws, particles.weights, kept, evidence, particles.ess, particles.n_iter, trouble)
+
+
+def _jittered(job: Job, points: Array, root: Array) -> Kept:
+    """Keep some of equally weighted points, with normal noise in the shape of `root` that gives them a density."""
+    noise = job.rng.standard_normal((job.n_kept, len(root)))
+    moved = job.rng.choice(points, job.n_kept) + JITTER * noise @ root.T
+    log_density = -(noise**2 + np.log(2 * np.pi)).sum(1) / 2 - np.linalg.slogdet(JITTER * root)[1]
+    divergence = float(np.mean(log_density - job.model.space.log_density(moved)))
+    return Kept(job.model.space.constrain(moved), np.full(job.n_kept, 1 / job.n_kept), divergence)
+
+
+def _one_labelling(job: Job, symmetry: Symmetry, starts: Array) -> tuple[LogDensity, list[Mode]]:
+    """Return the density, cut down to the labelling of its main mode, and the modes there."""
+    space, log_density = job.model.space, job.model.log_posterior(job.data)
+    climb = partial(posterior_modes, space, log_density, gradient=Gradient(job.model, job.data))
+    modes = climb(starts, min(0.1, len(job.data.rows) ** -0.5))
     job.report("modes")
-    if symmetry.log_count:
-        log_density, modes = _one_labelling(log_density, modes, symmetry, job.rng)
-    spare = partial(unused_parts, Search(model, symmetry, job.rng, job.report), job.data, modes[0])
-    result = sample_posterior(log_density, modes, job.min_ess, job.rng, job.report, spare)
-    draws, total = (
-        symmetry.sort(model.space.constrain(result.points), result.weights),
-        result.log_evidence + symmetry.log_count,
-    )
-    kept, kept_weights = job.thin(result.weights)
-    divergence = kept_weights @ (result.values[kept] - model.space.log_density(result.points[kept])) - total
-    trouble = None if result.converged else _TOO_FEW.format(result.ess)
-    return Fit(draws, result.weights, kept, kept_weights, divergence, total, result.ess, result.n_iter, trouble)
-
-
-def _one_labelling(
-    log_density: LogDensity, modes: list[Mode], symmetry: Symmetry, rng: np.random.Generator
-) -> tuple[LogDensity, list[Mode]]:
-    """Cut the density down to the draws whose own labelling is nearest the main mode; move the other modes there."""
-    space, identity = symmetry.model.space, symmetry.cosets[0]
-    nearby = modes[0].point + rng.standard_normal((64, space.size)) @ modes[0].root.T
-    nearest = symmetry.aligner(space.constrain(nearby))
-
-    def restricted(points: Array) -> Array:
-        with np.errstate(all="ignore"):
-            is_inside = np.all(nearest(space.constrain(points)) == identity, axis=1)
-        values = np.full(len(points), -np.inf)
-        if is_inside.any():
-            values[is_inside] = log_density(points[is_inside])
-        return values
-
-    if len(modes) > 1:
-        draws = space.constrain(np.array([mode.point for mode in modes]))
-        if np.any((orders := nearest(draws)) != identity):
-            modes = find_modes(log_density, space.unconstrain(symmetry.relabel(draws, orders)))
-    return restricted, modes
-
-
-def approximate(job: Job) -> Fit:
-    """Draw from the widened mean-field approximation around the best mode; log Z is then its lower bound."""
-    model, symmetry, log_density = job.model, Symmetry(job.model, job.data), job.model.log_posterior(job.data)
-    starts, heights = job.starts(symmetry)
-    normal = fit_normal(model, job.data, starts[0], job.rng, job.report)
-    points, log_q = normal.draw(max(2 * job.min_ess, job.n_kept), job.rng)
-    weights, kept = np.full(len(points), 1 / len(points)), np.arange(job.n_kept)
-    few = kept[: max(8, 2**19 // len(job.data.rows))]  # on long data, a nat of error decides nothing
-    elbo = float(np.mean(log_density(points[few]) - log_q[few]))
-    divergence = float(np.mean(log_q[kept] - model.space.log_density(points[kept])))
-    is_alone = not np.any(heights[1:] > heights[0] - 3)
-    is_trusted = is_alone and normal.is_regular and normal.log_mass - elbo < 1 + 0.1 * model.space.size
-    trouble = None if is_trusted else _NOT_NORMAL
-    draws, kept_weights = symmetry.sort(model.space.constrain(points), weights), np.full(len(kept), 1 / len(kept))
-    total = elbo + symmetry.log_count
-    return Fit(
-        draws, weights, kept, kept_weights, divergence, total, effective_size(np.log(weights)), normal.n_iter, trouble
-    )
-
-
-METHODS = {"exact": enumerate_atoms, "sample": sample, "vb": approximate}
+    if not symmetry.log_count:
+        return log_density, modes
+    nearby = modes[0].point + job.rng.standard_normal((64, space.size)) @ modes[0].root.T
+    labelling = Labelling(symmetry, space.constrain(nearby))
+    if len(modes) > 1 and not labelling.holds(draws := space.constrain(np.array([mode.point for mode in modes]))).all():
+        modes = climb(space.unconstrain(labelling.relabel(draws, labelling.orders(draws, job.rng))))
+    return labelling.restricted(log_density), modes

@@ -17,10 +17,9 @@ from skmarkov._sequences.labelled import is_labelled, labels_of
 from skmarkov._typing import Array, Draws
 from skmarkov.losses import ByColumns, Categorical, Custom, Loss
 from skmarkov.losses.registry import as_loss
-from skmarkov.parameters import Covariance, Finite, Parameter, ParameterSpace, Real, Simplex
+from skmarkov.parameters import Covariance, Parameter, ParameterSpace, Real, Simplex
 from skmarkov.thermo import Shift
 
-_SAMPLED_BY_DEFAULT = 60
 _LEAST_ROWS_OF_A_FLAG = 4  # any two measurements have two values
 
 
@@ -187,18 +186,6 @@ def treats_labels_alike(model: HiddenModel) -> bool:
         return False
     by_label = (model.space[name] for name in (model.space if model.loss.observes_symbols else model.loss.label_laws()))
     return all(isinstance(own, Simplex) and own.free.all() and not np.ptp(own.concentration) for own in by_label)
-
-
-def choose_method(space: ParameterSpace, method: str) -> str:
-    """Return the name of the method to use."""
-    if space.atoms() is not None:
-        return "exact"
-    is_discrete = any(isinstance(parameter, Finite) and parameter.size for parameter in space.values())
-    if is_discrete and method == "vb":
-        raise ValueError("A normal approximation cannot follow a discrete `prior`. Use method='sample'.")
-    if method == "auto":
-        return "sample" if is_discrete or space.size <= _SAMPLED_BY_DEFAULT else "vb"
-    return method
 
 
 def cut_at_seams(model: HiddenModel, data: Observations) -> Observations:

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from skmarkov._hidden.atoms import posterior_modes
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.search import Search
 from skmarkov._typing import Array
-from skmarkov.inference.modes import Mode, find_modes
+from skmarkov.inference.modes import Mode
 
 _MAX_PARTS = 24
 _NEGLIGIBLE = 8.0  # nats of mass
@@ -39,4 +40,4 @@ def _part(search: Search, data: Observations, barred: frozenset[int], start: Arr
     if log_density(start[None])[0] == -np.inf:
         return None
     points, values = Search(model, search.symmetry, search.rng, search.report).climb(start[None], data, main.value)
-    return find_modes(log_density, points)[0] if values[0] > main.value - _HOPELESS else None
+    return posterior_modes(model.space, log_density, points)[0] if values[0] > main.value - _HOPELESS else None

@@ -18,7 +18,7 @@ _MAX_SWEEPS = 40
 
 
 class Particles(NamedTuple):
-    """Weighted draws from a density, and an estimate of its integral.
+    """Weighted draws from a density, and an estimate of the log of its integral, with its standard `error`.
 
     `points` is (m, d). `weights` (m,) sum to 1, and `values` (m,) is the log density at the points. They are worth
     `ess` independent draws. `n_iter` counts the stages of the bridge, and is 1 for plain importance sampling.
@@ -28,6 +28,7 @@ class Particles(NamedTuple):
     weights: Array
     values: Array
     log_evidence: float
+    error: float
     ess: float
     converged: bool
     n_iter: int
@@ -38,39 +39,65 @@ def sample_posterior(
     modes: list[Mode],
     min_ess: int,
     rng: np.random.Generator,
-    report: Callable[[str], None] = lambda stage: None,
+    report: Callable[[str], bool] = lambda stage: False,
     further_parts: Callable[[], list[Mode]] = list,
 ) -> Particles:
     """Draw from `log_density`, starting around its `modes`, until the draws are worth `min_ess` independent ones.
 
-    Only if the modes prove to be a poor guide is `further_parts` called, for more places to start from.
+    Only if the modes prove to be a poor guide is `further_parts` called, for more places to start from. `report` names
+    each stage, and returns whether to stop.
     """
-    proposal = StudentMixture.at(modes)
-    points, values, log_weights = np.empty((0, len(modes[0].point))), np.empty(0), np.empty(0)
-
-    def add(n_draws: float) -> None:
-        nonlocal points, values, log_weights
-        fresh = proposal.draw(int(n_draws), rng)
-        heights = log_density(fresh)
-        points, values = np.r_[points, fresh], np.r_[values, heights]
-        log_weights = np.r_[log_weights, heights - proposal.log_density(fresh)]
-        report("importance sampling")
-
-    add(_PILOT)
-    while (efficiency := effective_size(log_weights) / len(points)) > _LEAST_EFFICIENCY:
-        if efficiency * len(points) >= min_ess:
-            total = log_sum_exp(log_weights)
-            log_evidence, ess = float(total - np.log(len(points))), efficiency * len(points)
-            return Particles(points, np.exp(log_weights - total), values, log_evidence, ess, True, 1)
-        add(8 * np.ceil((1.02 * min_ess / efficiency - len(points)) / 8))
+    weighted = ImportanceSampler(log_density, modes, rng)
+    if (particles := weighted.run(min_ess, report)) is not None:
+        return particles
     if parts := further_parts():
         return sample_posterior(log_density, modes + parts, min_ess, rng, report)
     # A draw of density zero is of no use to the bridge, so we draw more, and leave it out but for its count.
-    add(max(max(2 * min_ess, 1000) / max(np.isfinite(values).mean(), 0.05) - len(points), 1))
-    if (is_inside := np.isfinite(values)).sum() < 10:
+    n_wanted = max(2 * min_ess, 1000) / max(np.isfinite(weighted.values).mean(), 0.05)
+    weighted.add(max(n_wanted - len(weighted.values), 1))
+    if (is_inside := np.isfinite(weighted.values)).sum() < 10:
         raise ValueError("The posterior density is zero at nearly every draw; check `prior`, `fixed` and the loss.")
-    result = _Bridge(log_density, proposal, points[is_inside], values[is_inside], rng).cross(min_ess, report)
+    bridge = _Bridge(log_density, weighted.proposal, weighted.points[is_inside], weighted.values[is_inside], rng)
+    result = bridge.cross(min_ess, report)
     return result._replace(log_evidence=result.log_evidence + float(np.log(is_inside.mean())))
+
+
+class ImportanceSampler:
+    """Independent draws from Student-t distributions at the `modes` of a density, with its `values` there."""
+
+    def __init__(self, log_density: LogDensity, modes: list[Mode], rng: np.random.Generator) -> None:
+        self.log_density = log_density
+        self.proposal = StudentMixture.at(modes)
+        self.rng = rng
+        self.points = np.empty((0, len(modes[0].point)))
+        self.values = np.empty(0)
+        self.log_weights = np.empty(0)
+
+    def add(self, n_draws: float) -> None:
+        """Draw some more."""
+        fresh = self.proposal.draw(int(n_draws), self.rng)
+        values = self.log_density(fresh)
+        self.points = np.r_[self.points, fresh]
+        self.values = np.r_[self.values, values]
+        self.log_weights = np.r_[self.log_weights, values - self.proposal.log_density(fresh)]
+
+    def run(self, min_ess: int, report: Callable[[str], bool]) -> Particles | None:
+        """Draw until the draws are worth `min_ess`. Return None as soon as their weights prove too uneven."""
+        self.add(_PILOT)
+        while True:
+            count = len(self.points)
+            ess = effective_size(self.log_weights)
+            is_stopped = report("importance sampling")
+            if ess <= _LEAST_EFFICIENCY * count:
+                return None
+            if ess >= min_ess or is_stopped:
+                total = log_sum_exp(self.log_weights)
+                weights = np.exp(self.log_weights - total)
+                error = np.sqrt(max(1 / ess - 1 / count, 0))
+                return Particles(
+                    self.points, weights, self.values, total - np.log(count), error, ess, ess >= min_ess, 1
+                )
+            self.add(8 * np.ceil((1.02 * min_ess / ess - 1) * count / 8))
 
 
 def effective_size(log_weights: Array) -> float:
@@ -101,18 +128,23 @@ class _Bridge:
         # Particles with one ancestor are correlated until they move: `memory` is what is left of that ancestor.
         self.family, self.memory = np.arange(len(points)), np.ones(len(points))
 
-    def cross(self, min_ess: int, report: Callable[[str], None]) -> Particles:
+    def cross(self, min_ess: int, report: Callable[[str], bool]) -> Particles:
         """Reweight, resample and move until the temperature is 1."""
         n_points = len(self.points)
+        is_stopped = False
+        variance = 0.0
         for n_iter in range(1, _MAX_STAGES + 1):
-            self._reweight(must_finish=n_iter == _MAX_STAGES)
+            variance += 1 / self._ess()  # each stage's weights have a relative variance of 1 or less
+            self._reweight(must_finish=is_stopped or n_iter == _MAX_STAGES)
             is_last = self.temperature == 1
             self._move(*((max(min_ess, 0.6 * n_points), 3 * _MAX_SWEEPS) if is_last else (0.6 * n_points, _MAX_SWEEPS)))
-            report("bridge")
+            is_stopped = report("bridge")
             if is_last:
                 break
         ess, weights = self._ess(), np.full(n_points, 1 / n_points)
-        return Particles(self.points, weights, self.values, self.log_evidence, ess, ess >= min_ess, n_iter)
+        return Particles(
+            self.points, weights, self.values, self.log_evidence, variance**0.5, ess, ess >= min_ess, n_iter
+        )
 
     def _reweight(self, must_finish: bool) -> None:
         """Raise the temperature as far as keeps half the effective size, and resample."""

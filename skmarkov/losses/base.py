@@ -244,6 +244,17 @@ def _weigh_residuals(values: Array, weight: Array, centre: Array, residuals: Arr
     return count
 
 
+def matching_points(means: Array, covariances: Array) -> Array:
+    """Return equally weighted points (..., 2 P, P) that have these means (..., P) and covariances (..., P, P)."""
+    size = means.shape[-1]
+    spreads = np.sqrt(abs(np.einsum("...ii->...i", covariances)))[..., None] + 1e-150
+    arms = spreads
+    if size > 1:
+        sizes, axes = np.linalg.eigh(covariances / spreads / spreads.mT)
+        arms = (spreads * axes * np.sqrt(size * np.maximum(sizes, 0))[..., None, :]).mT
+    return means[..., None, :] + np.concatenate([arms, -arms], axis=-2)
+
+
 def _matching_moments(rows: Array, weights: Array) -> tuple[Array, Array]:
     """Replace the complete rows by a few for each window that have the same weight, mean and covariance."""
     values = rows.reshape(len(rows), -1)
@@ -251,10 +262,7 @@ def _matching_moments(rows: Array, weights: Array) -> tuple[Array, Array]:
     if is_complete.sum() <= 2 * size * weights.shape[1]:
         return rows, weights
     mass, means, covariances = weighted_moments(values[is_complete], weights[is_complete])
-    spreads = np.sqrt(np.einsum("wii->wi", covariances))[..., None] + 1e-150
-    sizes, axes = np.linalg.eigh(covariances / spreads / spreads.mT)
-    arms = (spreads * axes * np.sqrt(size * np.maximum(sizes, 0))[:, None]).mT
-    points = (means[:, None] + np.hstack([arms, -arms])).reshape(-1, *rows.shape[1:])
+    points = matching_points(means, covariances).reshape(-1, *rows.shape[1:])
     is_partial = ~is_complete & ~np.isnan(rows[:, 0]).all(1)
     return np.vstack([points, rows[is_partial]]), np.vstack(
         [np.diag(mass / (2 * size)).repeat(2 * size, 0), weights[is_partial]]

@@ -116,11 +116,7 @@ class Categorical(LabelLoss):
         return self._per_window(params["emission"])
 
     def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
-        seen = np.flatnonzero(~np.isnan(rows[:, 0, 0]))
-        shows = csr_array(
-            (np.ones(len(seen)), (rows[seen, 0, 0].astype(np.intp), seen)), (len(self.labels_), len(rows))
-        )
-        counts = (shows @ weights.reshape(len(rows), -1)).reshape(-1, *weights.shape[1:]).T
+        counts = expected_counts(rows[:, 0, 0], len(self.labels_), weights)
         counts += min(_PSEUDO_ROWS / len(self.labels_), 1)
         return {"emission": counts / counts.sum(-1, keepdims=True)}
 
@@ -180,3 +176,10 @@ class Direct(LabelLoss):
 
     def _emission(self, params: Draws) -> Array:
         return np.eye(len(self.labels_))[None, self.windows_[:, -1]]
+
+
+def expected_counts(codes: Array, n_labels: int, weights: Array) -> Array:
+    """Return how often (m, K, n_labels) each symbol shows each of the `codes` (T,), under weights (T, K, m)."""
+    seen = np.flatnonzero(~np.isnan(codes))
+    shows = csr_array((np.ones(len(seen)), (codes[seen].astype(np.intp), seen)), (n_labels, len(codes)))
+    return np.asarray(shows @ weights.reshape(len(codes), -1)).reshape(-1, *weights.shape[1:]).T

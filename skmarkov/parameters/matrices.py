@@ -9,7 +9,7 @@ from scipy.special import gammaln
 
 from skmarkov._typing import Array
 from skmarkov.parameters.base import Parameter
-from skmarkov.parameters.conjugate import DirichletMixture, RowPrior
+from skmarkov.parameters.conjugate import DirichletMixture, RowPrior, normalised
 from skmarkov.parameters.entrywise import Magnitude, Positive
 
 
@@ -77,8 +77,17 @@ class Simplex(Parameter):
         """Return the posterior mean ``(m, *shape)`` given counts of that shape."""
         return self.from_shares(self.row_prior().mean(counts.reshape(len(counts), *self.free.shape)))
 
+    def log_gain(self, values: Array, counts: Array) -> Array:
+        """Return the log ratio (m,) of the posterior density given counts to the prior density, at the values."""
+        counts = self.free * counts.reshape(len(counts), *self.free.shape)
+        logs = normalised(self._logs(values), self.free)
+        return (counts * logs).sum((1, 2)) - self.row_prior().log_evidence(counts)
+
+    def _logs(self, values: Array) -> Array:
+        return np.log(np.maximum(values, 1e-300)).reshape(len(values), *self.free.shape)
+
     def unconstrain(self, values: Array) -> Array:
-        return self._coordinates(np.log(np.maximum(values, 1e-300)).reshape(len(values), *self.free.shape))
+        return self._coordinates(self._logs(values))
 
     def _coordinates(self, logs: Array) -> Array:
         """Invert `_log_shares`, from logarithms (m, rows, outcomes) that need not be normalised."""

@@ -1,4 +1,4 @@
-"""A normal approximation to a posterior with many parameters: the mean-field factor, widened.
+"""Laplace's approximation to a posterior with many parameters, in a few passes over the data.
 
 With the hidden path averaged out at the mode, the expected log joint density is a sum of small terms, whose curvature
 gives the mean-field factor of the parameters. That factor is too narrow, because it takes the path for known.
@@ -27,19 +27,21 @@ _BLOCK = 2**20
 
 
 class Normal(NamedTuple):
-    """A normal distribution with `centre` (d,) and covariance ``root @ root.T``, around a mode of this `log_mass`."""
+    """A normal distribution with `centre` (d,) and covariance ``root @ root.T``."""
 
     centre: Array
     root: Array
-    log_mass: float
     n_iter: int
-    is_regular: bool
 
     def draw(self, n_draws: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return points (n_draws, d) and the log density (n_draws,) there."""
         noise = rng.standard_normal((n_draws, len(self.centre)))
+        return self.centre + noise @ self.root.T, self.log_density(noise)
+
+    def log_density(self, noise: Array) -> Array:
+        """Return the log density (m,) at the points that standard normal `noise` (m, d) stands for."""
         constant = np.linalg.slogdet(self.root)[1] + len(self.centre) / 2 * np.log(2 * np.pi)
-        return self.centre + noise @ self.root.T, -0.5 * (noise**2).sum(1) - constant
+        return -0.5 * (noise**2).sum(1) - constant
 
 
 class MeanField:
@@ -146,11 +148,13 @@ class MeanField:
 
 
 def fit_normal(
-    model: HiddenModel, data: Observations, start: Array, rng: np.random.Generator, report: Callable[[str], None]
-) -> Normal:
-    """Climb from `start` to the mode, and return the widened mean-field factor there."""
+    model: HiddenModel, data: Observations, start: Array, rng: np.random.Generator, report: Callable[[str], bool]
+) -> Normal | None:
+    """Climb from `start` to the mode, and return the normal there; or None if the mode is plainly no guide."""
     field = MeanField(model, data, start, rng)
-    point, value, terms, n_iter = _climb(field, start, report)
+    point, terms, n_iter = _climb(field, start, report)
+    if not field.is_populous:
+        return None
     field.stencil.measure_widths(terms, point)
     widths, complete = field.stencil.widths, field.stencil.curvature(terms, point)
     sizes, axes = _eigh_by_blocks(complete)
@@ -161,10 +165,8 @@ def fit_normal(
     # No direction gets wider than about the prior, which is 1 wide, however much of its information is missing.
     root /= np.sqrt(np.maximum(1 - lost, np.minimum((root**2).sum(0) / 4, 1).clip(0.005)))
     slope = root.T @ field.stencil.gradient(terms, point)
-    is_regular = bool(sizes.min() > 0 and lost[-1] < 0.995 and abs(slope).max() < 3 and field.is_populous)
-    step = root @ slope if is_regular else 0.0
-    log_mass = value + is_regular * slope @ slope / 2 + np.linalg.slogdet(root)[1] + len(point) / 2 * np.log(2 * np.pi)
-    return Normal(point + step, root, log_mass, n_iter, is_regular)
+    is_regular = sizes.min() > 0 and lost[-1] < 0.995 and abs(slope).max() < 3
+    return Normal(point + root @ slope, root, n_iter) if is_regular else None
 
 
 def _eigh_by_blocks(matrix: Array) -> tuple[Array, Array]:
@@ -188,7 +190,7 @@ def _lost_information(field: MeanField, point: Array, whitening: csr_array) -> t
     return lost, turns
 
 
-def _climb(field: MeanField, start: Array, report: Callable[[str], None]) -> tuple[Array, float, Terms, int]:
+def _climb(field: MeanField, start: Array, report: Callable[[str], bool]) -> tuple[Array, Terms, int]:
     """Run L-BFGS in units of the axis widths until the slope is negligible; return the best point and its terms."""
     value, terms = field.at(start)
     field.stencil.measure_widths(terms, start)
@@ -201,7 +203,7 @@ def _climb(field: MeanField, start: Array, report: Callable[[str], None]) -> tup
         if not np.isfinite(height):
             return 1e12, np.zeros_like(offset)
         best = max(best, (point, height, terms), key=lambda visit: visit[1])
-        report("variational step")
+        report("climb")
         return value - height, -widths * field.stencil.gradient(terms, point)
 
     with np.errstate(all="ignore"):
@@ -212,4 +214,4 @@ def _climb(field: MeanField, start: Array, report: Callable[[str], None]) -> tup
             method="L-BFGS-B",
             options={"gtol": 0.1, "ftol": 1e-5, "maxfun": 300},
         )
-    return *best, result.nit + 1
+    return best[0], best[2], result.nit + 1

@@ -1,0 +1,73 @@
+"""A normal posterior, for data so long that it passes a check of its own accuracy.
+
+Laplace's approximation gives the covariance. A variational step then moves the centre from the mode to where the mean
+gradient is zero, which is the best place for a normal. The same gradients show how far from normal the posterior is.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from skmarkov._draws import take
+from skmarkov._hidden.gradients import Gradient
+from skmarkov._hidden.job import Fit, Job, Kept
+from skmarkov._hidden.laplace import Normal, fit_normal
+from skmarkov._hidden.model import HiddenModel
+from skmarkov._hidden.symmetry import Symmetry
+from skmarkov._typing import Array
+from skmarkov.inference.evidence import Evidence
+from skmarkov.parameters import LearnedSimplex, ParameterSpace
+
+_MAX_MISFIT = 0.3  # in standard deviations
+_CHECKED_ROWS = 2**19  # rows times pairs of points
+_PAIRS = 8, 64
+
+
+def approximate(job: Job, symmetry: Symmetry, start: Array) -> Fit | None:
+    """Return draws from the normal near `start`, or None if it is not accurate."""
+    model = job.model
+    normal = fit_normal(_with_flat_rows(model), job.data, start, job.rng, job.report)
+    if normal is None or (checked := _checked(job, normal)) is None:
+        return None
+    normal, log_weights = checked
+    points, log_q = normal.draw(max(2 * job.min_ess, job.n_kept), job.rng)
+    draws = model.space.constrain(points)
+    few = np.arange(job.n_kept)
+    divergence = float(np.mean(log_q[few] - model.space.log_density(points[few])))
+    kept = Kept(take(draws, few), np.full(len(few), 1 / len(few)), divergence)
+    # The log weights are sums of many small terms, and so nearly normal, which tells the mean of their exponential.
+    elbo = float(log_weights.mean() + symmetry.log_count)
+    variance = float(log_weights.var(ddof=1))
+    evidence = Evidence(elbo + variance / 2, np.sqrt((variance + variance**2) / len(log_weights)))
+    weights = np.full(len(points), 1 / len(points))
+    return Fit("vb", draws, weights, kept, evidence, float(len(points)), normal.n_iter, elbo=elbo)
+
+
+def _with_flat_rows(model: HiddenModel) -> HiddenModel:
+    """Return the model without the priors that tie all rows together, which on long data hardly bend the density."""
+    flat = {
+        name: own.with_prior(1.0).with_fixed(own.fixed) if isinstance(own, LearnedSimplex) else own
+        for name, own in model.space.items()
+    }
+    return replace(model, space=ParameterSpace(flat))
+
+
+def _checked(job: Job, normal: Normal) -> tuple[Normal, Array] | None:
+    """Return the normal at its best centre, and log importance weights there; or None if the posterior is unlike it.
+
+    Under a normal posterior the whitened gradient is minus the whitened point. What is left over is the misfit. Along
+    any coordinate, its root mean square bounds the errors of the mean and of the variance, to first order.
+    """
+    n_pairs = int(np.clip(_CHECKED_ROWS // len(job.data.rows), *_PAIRS))
+    noise = job.rng.standard_normal((n_pairs, len(normal.centre)))
+    noise = np.vstack([noise, -noise])
+    widths = np.linalg.norm(normal.root, axis=1)
+    values, slopes = Gradient(job.model, job.data)(normal.centre + noise @ normal.root.T, 1e-3 * widths)
+    if not np.isfinite(values).all():
+        return None
+    residuals = slopes @ normal.root + noise
+    shift = residuals.mean(0)
+    misfits = np.sqrt(np.mean(((residuals - shift) @ normal.root.T) ** 2, axis=0)) / widths
+    if job.report("variational step") or misfits.max() > _MAX_MISFIT:
+        return None
+    return normal._replace(centre=normal.centre + normal.root @ shift), values - normal.log_density(noise - shift)
