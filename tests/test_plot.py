@@ -145,11 +145,38 @@ def test_a_transition_matrix_shows_beta_intervals_and_blanks():
     assert_array_equal(plot.TransitionDisplay.from_estimator(model).image_.get_array().mask, [[1, 0], [0, 0]])
 
 
-def test_a_large_matrix_has_bars():
-    display = plot.TransitionDisplay.from_estimator(TemperedVBMarkov(alpha=1).fit(list("abcdefghij" * 3)))
-    bar = display.ax_.collections[0].get_segments()[1]  # a -> b, three times of three
-    ends = np.array(stats.beta(4, 9).interval(0.95))
-    assert_allclose(bar, np.c_[0.5 + ends / ends[1], [0, 0]], atol=0.02)
+def cycle(labels):
+    """A chain under a flat prior that went thirty times round its labels."""
+    return TemperedVBMarkov(alpha=1, model="categorical", prior={"transition": 1}).fit(np.tile(labels, 30))
+
+
+def test_fifteen_states_have_every_figure():
+    texts = plot.TransitionDisplay.from_estimator(cycle(np.arange(15))).ax_.texts
+    assert len(texts) == 225
+    assert texts[1].get_text() == ".69\n{:.2f}–{:.2f}".format(*stats.beta(31, 14).interval(0.95)).replace("0.", ".")
+
+
+def test_a_large_matrix_has_means_above_bars():
+    ax = plot.TransitionDisplay.from_estimator(cycle(np.arange(20))).ax_
+    assert ax.texts[1].get_text() == ".62"
+    assert_allclose(ax.collections[0].get_segments()[1][:, 0], 0.5 + np.array(stats.beta(31, 19).interval(0.95)))
+
+
+@pytest.mark.parametrize("size", [2, 15, 30])
+def test_long_labels_stay_distinct_apart_and_inside_the_figure(size):
+    labels = [f"{'long ' * 9}\n{i}\n{' label' * 9}" for i in range(size)]
+    matrix = np.eye(size)
+    display = plot.TransitionDisplay(mean=matrix, low=matrix, high=matrix, rows=labels, columns=labels).plot()
+    display.figure_.draw_without_rendering()
+    for ticks in display.ax_.get_xticklabels(), display.ax_.get_yticklabels():
+        boxes = [tick.get_window_extent() for tick in ticks]
+        assert len({tick.get_text() for tick in ticks}) == size
+        assert all(box.x0 >= 0 and box.y0 >= 0 and box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_of_too_many_entries_the_default_shows_each_rows_greatest():
+    display = plot.PosteriorDisplay.from_estimator(cycle(np.arange(7)))
+    assert list(display.posterior) == [f"transition[{i}, {(i + 1) % 7}]" for i in range(7)]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What the displays share: their axes, the user's labels as plain text, and a view of a parameter's entries."""
 
+import textwrap
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -14,6 +15,9 @@ from skmarkov.parameters import Parameter, Simplex
 from skmarkov.posterior import Posterior
 
 INK = "0.15"
+LABEL_WIDTH = 32  # characters
+_LEGEND_WIDTH = 90
+_MAX_LINES = 8
 
 
 class Display(ABC):
@@ -88,20 +92,41 @@ class Panels(Display):
     def _fill(self) -> None: ...
 
 
-def literal(label: Any) -> str:
-    """Return a label as matplotlib will show it unchanged: it reads $ as a formula, and hides what begins with _."""
-    text = str(label).replace("$", r"\$") if plt.rcParams["text.parse_math"] else str(label)
+def literal(label: Any, width: int = LABEL_WIDTH) -> str:
+    """Return a label as plain text on one line, with its middle left out if it is longer than `width`."""
+    text = " ".join(str(label).splitlines())
+    if len(text) > width:
+        tail = width // 3
+        text = f"{text[: width - tail - 1]}…{text[-tail:]}"
+    return _escaped(text)
+
+
+def literals(labels: Any) -> list[str]:
+    """Return the `literal` of each label, numbered if some would look alike."""
+    texts = [literal(label) for label in labels]
+    return texts if len(set(texts)) == len(texts) else [f"{text} ({i})" for i, text in enumerate(texts)]
+
+
+def wrapped(label: Any, width: int) -> str:
+    """Return a label as plain text, on as many lines of this `width` as it needs."""
+    return "\n".join(map(_escaped, textwrap.wrap(str(label), width, max_lines=_MAX_LINES, placeholder="…")))
+
+
+def _escaped(text: str) -> str:
+    """Keep matplotlib from reading $ as a formula, and from hiding what begins with _."""
+    text = text.replace("$", r"\$") if plt.rcParams["text.parse_math"] else text
     return f" {text}" if text.startswith("_") else text
 
 
 def legend_above(ax: Axes, handles: list[Any], title: str | None = None) -> None:
     """Put a legend where it hides neither the data nor a title on the left."""
+    widest = 6 + max((len(handle.get_label()) for handle in handles), default=0)  # with its handle, in characters
     ax.legend(
         handles=handles,
         title=title,
         loc="lower right",
         bbox_to_anchor=(1, 1),
-        ncols=5,
+        ncols=max(_LEGEND_WIDTH // widest, 1),
         frameon=False,
         borderaxespad=0,
         columnspacing=1.2,

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Covariance, Simplex
-from skmarkov.plot._display import Display, check_hidden, entries, legend_above, literal, window
+from skmarkov.plot._display import Display, check_hidden, entries, legend_above, literal, window, wrapped
 from skmarkov.posterior import Posterior
 
 _GRIDS = {"alpha": [0.02, 0.05, 0.1, 0.2, 0.5, 1.0], "beta": [0.25, 0.5, 1.0, 2.0, 4.0]}
@@ -178,7 +178,7 @@ class RateFunctionDisplay(Display):
 
     def _draw(self, ax: Axes) -> None:
         (self.line_,) = ax.plot(self.values, self.rate)
-        ax.set(xlabel=literal(self.name), ylabel="rate function, nats a step")
+        ax.set(xlabel=wrapped(self.name, 70), ylabel="rate function, nats a step")
         if self.interval is not None:
             legend_above(ax, [ax.axvspan(*self.interval, color="0.88", zorder=0, label="95% posterior interval")])
 

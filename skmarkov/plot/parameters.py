@@ -6,15 +6,36 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.gridspec import SubplotSpec
 
 from skmarkov._checks import check_count, check_number
 from skmarkov._typing import Array, Seed
 from skmarkov.parameters import Simplex
-from skmarkov.plot._display import INK, Display, Panels, entries, literal, posterior_of, window
+from skmarkov.plot._display import (
+    INK,
+    LABEL_WIDTH,
+    Display,
+    Panels,
+    entries,
+    literal,
+    literals,
+    posterior_of,
+    window,
+    wrapped,
+)
+from skmarkov.posterior import Posterior
 
 _MAX_PANELS = 36
 _MAX_SIDE = 64
+_MAX_ROWS_IN_FIGURES = 32
+_MAX_COLUMNS_IN_FIGURES = 16
+_LEAST_SHOWN = 0.01  # a large matrix leaves smaller probabilities to their colour
+_DARK = 0.4  # of the greatest probability: a darker cell needs white ink
+_CHARACTER = 0.085  # inches
+_ROOMY_CELL = 1.1, 0.55
+_TIGHT_CELL = 0.75, 0.4
+_SMALL_CELL = 0.28, 0.22
 _NUMBERS_HELD = 2**23
 
 
@@ -67,7 +88,8 @@ class PosteriorDisplay(Panels):
         estimator : fitted GibbsPosteriorSFT or TemperedVBMarkov
         parameters : str or list of str, optional
             Parameters such as ``"rate"``, or entries as ``posterior_.summary()`` names them, such as ``"rate[0]"``.
-            By default all that are free. At most 36 entries.
+            At most 36 entries. By default all that are free; if they are too many, a sample of each parameter's,
+            with only the greatest of each row of probabilities.
         n_cols : int, default=3
         random_state : int, Generator or RandomState, default=0
         ax : matplotlib.axes.Axes or a sequence of them, optional
@@ -79,6 +101,8 @@ class PosteriorDisplay(Panels):
         """
         posterior = posterior_of(estimator)
         chosen = entries(posterior, parameters)
+        if parameters is None and len(chosen) > _MAX_PANELS:
+            chosen = _selection(posterior, chosen)
         if not 0 < len(chosen) <= _MAX_PANELS:
             raise ValueError(
                 f"There are {len(chosen):,} free entries to draw, and room for 1 to {_MAX_PANELS}. "
@@ -100,7 +124,8 @@ class PosteriorDisplay(Panels):
 
     def _size(self) -> tuple[float, float]:
         n_rows, n_cols = self._grid()
-        return 1 + 2.6 * n_cols, 0.8 + 1.8 * n_rows
+        n_lines = max(len(wrapped(label, LABEL_WIDTH).splitlines()) for label in self.posterior)
+        return 1 + 2.6 * n_cols, 0.8 + (1.6 + 0.2 * n_lines) * n_rows
 
     def _cells(self, place: SubplotSpec) -> list[SubplotSpec]:
         cells = place.subgridspec(*self._grid())
@@ -111,10 +136,25 @@ class PosteriorDisplay(Panels):
             edges = np.histogram_bin_edges(draws, 40, window(draws, self.prior[label], 0.4))
             ax.stairs(_density(draws, edges), edges, fill=True, alpha=0.7, label="posterior")
             ax.stairs(_density(self.prior[label], edges), edges, color=INK, baseline=None, label="prior")
-            ax.set(xlabel=literal(label), yticks=[], xlim=edges[[0, -1]], ylim=(0, None))
+            ax.set(xlabel=wrapped(label, LABEL_WIDTH), yticks=[], xlim=edges[[0, -1]], ylim=(0, None))
             ax.locator_params(axis="x", nbins=4)
             ax.spines[["left", "right", "top"]].set_visible(False)
         self.axes_[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+
+
+def _selection(posterior: Posterior, free: dict[str, tuple[str, int]]) -> dict[str, tuple[str, int]]:
+    """Share the panels among the parameters, taking evenly spaced entries of each."""
+    names = list(dict.fromkeys(name for name, _ in free.values()))[:_MAX_PANELS]
+    chosen: dict[str, tuple[str, int]] = {}
+    for name in names:
+        labels = [label for label, (owner, _) in free.items() if owner == name]
+        if isinstance(posterior.prior[name], Simplex):
+            mean = np.where(np.isnan(posterior.prior[name].fixed), posterior[name].mean(), 0)
+            is_greatest = np.arange(mean.shape[-1]) == mean.argmax(-1, keepdims=True)
+            labels = [label for label in labels if is_greatest.flat[free[label][1]]]
+        stride = -(-len(labels) // (_MAX_PANELS // len(names)))
+        chosen |= {label: free[label] for label in labels[::stride]}
+    return chosen
 
 
 def _density(draws: Array, edges: Array) -> Array:
@@ -126,8 +166,9 @@ def _density(draws: Array, edges: Array) -> Array:
 class TransitionDisplay(Display):
     """A matrix of probabilities, coloured by posterior mean, with the interval of each.
 
-    A small matrix has them in figures. A large one has a bar in each cell, whose width stands for the range of the
-    colour bar. A move that cannot happen is left blank.
+    Up to 16 columns and 32 rows, both are in figures. A larger matrix has the means of 0.01 or more in figures, above a
+    bar for the interval, for which the cell runs from 0 to 1. A move that cannot happen is left blank. Colours follow
+    the square root, so that rare moves show.
 
     Parameters
     ----------
@@ -195,33 +236,50 @@ class TransitionDisplay(Display):
 
     @property
     def _has_figures(self) -> bool:
-        return len(self.rows) <= 16 and len(self.columns) <= 8
+        return len(self.rows) <= _MAX_ROWS_IN_FIGURES and len(self.columns) <= _MAX_COLUMNS_IN_FIGURES
+
+    def _cell(self) -> tuple[float, float]:
+        """Return the width and height of a cell, in inches."""
+        if not self._has_figures:
+            return _SMALL_CELL
+        return _ROOMY_CELL if len(self.columns) <= _MAX_COLUMNS_IN_FIGURES // 2 else _TIGHT_CELL
+
+    @property
+    def _turns_labels(self) -> bool:
+        return _length(self.columns) > self._cell()[0]
 
     def _size(self) -> tuple[float, float]:
-        width, height = (1.1, 0.55) if self._has_figures else (0.35, 0.2)
-        return 2.4 + width * len(self.columns), 1.6 + height * len(self.rows)
+        width, height = self._cell()
+        left = _length(self.rows)
+        bottom = _length(self.columns) * self._turns_labels
+        return 2.2 + left + width * len(self.columns), 1.6 + bottom + height * len(self.rows)
 
     def _draw(self, ax: Axes) -> None:
         shown = np.ma.masked_equal(self.mean, 0)
-        self.image_ = ax.imshow(shown, cmap="Blues", vmin=0, vmax=self.high.max(), aspect="auto")
-        ax.figure.colorbar(self.image_, ax=ax, label="probability")
-        columns = [literal(label) for label in self.columns]
-        is_wide = max(map(len, columns)) > (10 if self._has_figures else 3)
-        ax.set_xticks(range(len(columns)), columns, rotation=90 * is_wide)
-        ax.set_yticks(range(len(self.rows)), [literal(label) for label in self.rows])
+        self.image_ = ax.imshow(shown, cmap="Blues", norm=PowerNorm(0.5, 0, self.high.max()), aspect="auto")
+        ax.figure.colorbar(self.image_, ax=ax, label="probability", aspect=max(20, len(self.rows)))
+        ax.set_xticks(range(len(self.columns)), literals(self.columns), rotation=90 * self._turns_labels)
+        ax.set_yticks(range(len(self.rows)), literals(self.rows))
         ax.set(xlabel=literal(self.xlabel), ylabel=literal(self.ylabel))
         self._draw_intervals(ax)
 
     def _draw_intervals(self, ax: Axes) -> None:
-        rows, columns = np.nonzero(self.mean)
-        colors = np.where(self.mean[rows, columns] > 0.6 * self.high.max(), "white", INK).tolist()
-        if self._has_figures:
-            for i, j, color in zip(rows.tolist(), columns.tolist(), colors, strict=True):
-                text = _figures(self.mean[i, j], self.low[i, j], self.high[i, j])
-                ax.text(j, i, text, color=color, ha="center", va="center", fontsize="small")
-        else:
-            left, right = (columns - 0.5 + end[rows, columns] / self.high.max() for end in (self.low, self.high))
-            ax.hlines(rows, left, right, colors=colors, linewidth=2, capstyle="projecting")
+        rows, columns = cells = np.nonzero(self.mean if self._has_figures else self.mean >= _LEAST_SHOWN)
+        colors = np.where(self.mean[cells] > _DARK * self.high.max(), "white", INK).tolist()
+        is_roomy = self._cell() == _ROOMY_CELL
+        size = "small" if is_roomy else "x-small"
+        for i, j, color in zip(rows.tolist(), columns.tolist(), colors, strict=True):
+            mean = self.mean[i, j]
+            text = _figures(mean, self.low[i, j], self.high[i, j]) if self._has_figures else f"{mean:.2f}"
+            text = text if is_roomy else text.replace("0.", ".")
+            ax.text(j, i, text, color=color, ha="center", va="center", fontsize=size, in_layout=False)
+        if not self._has_figures:
+            ax.hlines(rows + 0.38, columns - 0.5 + self.low[cells], columns - 0.5 + self.high[cells], colors=colors)
+
+
+def _length(labels: Any) -> float:
+    """Return about how many inches the longest label takes."""
+    return _CHARACTER * max(map(len, literals(labels)))
 
 
 def _figures(mean: float, low: float, high: float) -> str:

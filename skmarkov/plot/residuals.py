@@ -124,7 +124,7 @@ class ResidualDisplay(Panels):
         ax.axhspan(-_REACH, _REACH, **_BAND)
         ax.axhline(0, color=INK, linewidth=0.5)
         ax.set(xlabel=literal(self.xlabel), ylabel="residual")
-        ax.set_title(literal(self.name), loc="left")
+        ax.set_title(literal(self.name, 80), loc="left")
         if len(impossible := np.asarray(self.time)[np.isinf(self.residuals)]):
             lines = ax.vlines(impossible, 0, 1, "C3", transform=ax.get_xaxis_transform(), label="impossible")
             legend_above(ax, [lines])
