@@ -2,36 +2,41 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmarkov._base import SequenceEstimator
 from skmarkov._callbacks import with_callbacks
 from skmarkov._checks import check_count, check_number, check_numbers, check_option
+from skmarkov._frequencies import can_repeat, read_counts, read_weights, repeated
 from skmarkov._loss_bounds import observed_loss_bound
 from skmarkov._sequences import Table, holds_several
+from skmarkov._stream import Tails
 from skmarkov._typing import Array, Seed
 from skmarkov.bounds import Certificate
+from skmarkov.bounds.record import Record
 from skmarkov.bounds.renyi import renyi_certificate
 from skmarkov.forecast import Forecast, LabelForecast
 from skmarkov.inference.calibration import calibrated_alpha
-from skmarkov.inference.families import FAMILIES, Target
-from skmarkov.models import MODELS, ChainModel
+from skmarkov.inference.families import FAMILIES
+from skmarkov.inference.posteriors import Averages, TemperedPosterior
+from skmarkov.models import MODELS, CategoricalChain, ChainModel
 from skmarkov.models.base import Settings
-from skmarkov.models.record import Record
 from skmarkov.models.runs import Cuts, Runs
-from skmarkov.models.selection import Choice, choose_model
-from skmarkov.models.stream import Tails
+from skmarkov.models.selection import Choice, check_still_labels, choose_model
+from skmarkov.models.target import ChainTarget, StepDensities
 
 MAX_ORDER = 1000
 MAX_HORIZON = 100_000
+_CARRIED = 9  # rows beyond the order that a stream keeps, since the check of the certificate looks further back
 
 
 def _may_have_states(estimator: "TemperedVBMarkov") -> bool:
@@ -61,7 +66,8 @@ class TemperedVBMarkov(SequenceEstimator):
         How many earlier steps a step depends on. 0 makes the steps independent.
     prior : dict, optional
         By parameter name: a frozen ``scipy.stats`` distribution, or Dirichlet concentrations for ``transition``.
-        The default priors follow the units of the data.
+        The default priors follow the units of the data. That of ``transition`` is learned from them, absorbing states
+        included; ``{"transition": 1}`` is the flat one.
     fixed : dict, optional
         Known values by parameter name. NaN leaves an entry free.
     initial : {"given", "stationary"}, default="given"
@@ -91,9 +97,10 @@ class TemperedVBMarkov(SequenceEstimator):
     alpha_ : float
     elbo_ : float
         The objective, on the steps that the certificate covers. For the exact posterior it is the log of the prior
-        mean of the tempered likelihood.
+        mean of the tempered likelihood. A learned prior's price is taken off, so that orders can be compared.
     risk_bound_ : float
-        A bound on the posterior mean of the Rényi divergence from the true chain, in nats a step.
+        A bound on the posterior mean of the Rényi divergence from the true chain, in nats a step. Infinite if the data
+        refute the model; then ``certificate_.refuted`` is True.
     certificate_ : Certificate
         That bound with its assumptions and terms; it prints as a sentence.
     states_ : ndarray of shape (n_states,)
@@ -120,6 +127,10 @@ class TemperedVBMarkov(SequenceEstimator):
     array([[0.57, 0.43],
            [0.5 , 0.5 ]])
     """
+
+    record_: Record
+    tails_: Tails
+    model_: ChainModel
 
     def __init__(
         self,
@@ -153,24 +164,57 @@ class TemperedVBMarkov(SequenceEstimator):
         self.random_state = random_state
 
     @with_callbacks
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sequence_weight: Any = None) -> Self:
         """Fit the posterior and compute its certificate.
 
         Parameters
         ----------
         X : array-like of shape (n_steps, n_columns), or a list of them
         y : ignored
+        sequence_weight : array-like of shape (n_sequences,) or (n_steps,), optional
+            How many times each sequence occurred, in order of first appearance; or that number in each of its rows.
+            Only a categorical chain takes fractions, with which `risk_bound_` is infinite.
 
         Returns
         -------
         self
         """
         with self._fitting(X, y) as report:
-            self._learn(X, y, report)
+            self._learn(X, y, sequence_weight, report)
         return self
 
     @with_callbacks
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def fit_counts(self, C: Any) -> Self:
+        """Fit a chain of order 1 to a table of how often each move was made.
+
+        Parameters
+        ----------
+        C : array-like, sparse matrix, data frame or nested dict, of shape (n_states, n_states)
+            ``C[i, j]`` counts the moves from i to j. A frame or a dict names the states, which keep the order of its
+            rows; a state may lack its row or its column. Otherwise they are the model's, or count from 0.
+
+        Returns
+        -------
+        self
+        """
+        with self._fitting() as report:
+            self._check_settings()
+            if self.order != 1 or self.initial != "given" or self.alpha == "calibrate":
+                raise ValueError(
+                    "A table of counts shows neither longer memory nor where the sequences start. fit_counts needs "
+                    "order=1, initial='given' and a number for alpha."
+                )
+            model = CategoricalChain() if self.model == "auto" else _as_model(self.model, "model", "auto")
+            table, counts, states = read_counts(C, getattr(model, "states", None))
+            if isinstance(model, CategoricalChain) and model.states is None:
+                model = clone(model).set_params(states=states)
+            validate_data(self, table.header, skip_check_array=True)
+            self._open(Choice(model), table, counts)
+            self._add(table, None, counts, report)
+        return self
+
+    @with_callbacks
+    def partial_fit(self, X: Any, y: Any = None, sequence_weight: Any = None) -> Self:
         """Add rows that follow those already fitted.
 
         One sequence continues the last. In a long frame each id continues its own sequence. A list holds new
@@ -181,32 +225,53 @@ class TemperedVBMarkov(SequenceEstimator):
         ----------
         X : array-like of shape (n_steps, n_columns), or a list of them
         y : ignored
+        sequence_weight : array-like of shape (n_sequences,) or (n_steps,), optional
+            As in `fit`. Sequences with weights are whole: they continue no others, and none continue them.
 
         Returns
         -------
         self
         """
         with self._fitting(X, y, keep=True) as report:
-            self._learn(X, y, report)
+            self._learn(X, y, sequence_weight, report)
         return self
 
-    def _learn(self, X: Any, y: Any, report: Callable[[str], None]) -> None:
+    def _learn(self, X: Any, y: Any, sequence_weight: Any, report: Callable[[str], None]) -> None:
         self._check_settings()
         is_first = not hasattr(self, "record_")
         table = self._read(X, reset=is_first)
         if is_first:
             table.check_for_fit(y, declared=getattr(self.model, "states", None) is not None)
-            self.record_ = self._open_record(table)
-            self.tails_ = Tails.empty(self.record_.depth + 1, table.n_columns)  # one more shows if a run has begun
-        ids = self._ids(X)
+        weights = None
+        if sequence_weight is not None:
+            table, weights = read_weights(sequence_weight, table)
+        if is_first:
+            self._open(self._choose(table, weights), table, weights)
+        self._add(table, _ids(X, table) if weights is None else None, weights, report)
+
+    def _add(self, table: Table, ids: Array | None, weights: Array | None, report: Callable[[str], None]) -> None:
+        """Add rows to the record, and update the posterior."""
+        if weights is not None and not all(
+            each.takes_weights for each in (self.record_.model, *self.record_.references)
+        ):
+            table = repeated(table, weights)
+            weights = np.ones(weights.sum(), np.int64)
         table, cuts = self.tails_.join(table, ids)
-        self.record_, self.tails_ = self.record_.extended(table, cuts), self.tails_.after(table, cuts, ids)
+        if self.record_.choice_price and hasattr(self, "model_"):
+            check_still_labels(self.model_, table)
+        self.record_ = self.record_.extended(table, replace(cuts, weights=weights))
         self.model_ = self.record_.model
+        if ids is not None:
+            firsts = table.offsets[1:] - self.record_.depth - _CARRIED
+            if self.record_.has_gaps:
+                firsts = np.minimum(firsts, self.model_.unfinished(table, cuts))
+            self.tails_ = self.tails_.after(table, cuts, ids, firsts)
         report("statistics")
         if not isinstance(self.alpha, str):
             self.alpha_ = float(self.alpha)
-        elif is_first:
-            self.alpha_ = calibrated_alpha(self.model_, self._runs(table))
+        elif not hasattr(self, "alpha_"):
+            runs = self._runs(table if weights is None else repeated(table, weights))
+            self.alpha_ = calibrated_alpha(ChainTarget(self.model_, 1.0), StepDensities(self.model_, runs))
         self._infer()
         report("posterior")
 
@@ -224,10 +289,27 @@ class TemperedVBMarkov(SequenceEstimator):
             if not isinstance(given := getattr(self, name), dict | None):
                 raise TypeError(f"`{name}` must be a dict keyed by the names of parameters; got {given!r}.")
 
-    def _open_record(self, table: Table) -> Record:
-        settings = Settings(int(self.order), self.initial == "stationary", self.prior, self.fixed)
-        is_auto = isinstance(self.model, str) and self.model == "auto"
-        choice = choose_model(table, settings) if is_auto else Choice(_as_model(self.model, "model", "auto"))
+    def _settings(self) -> Settings:
+        return Settings(int(self.order), self.initial == "stationary", self.prior, self.fixed, self.family)
+
+    def _choose(self, table: Table, weights: Array | None) -> Choice:
+        if not (isinstance(self.model, str) and self.model == "auto"):
+            return Choice(_as_model(self.model, "model", "auto"))
+        if weights is None or table.kinds != ("integer",):
+            return choose_model(table, self._settings())
+        if can_repeat(table, weights):
+            return choose_model(repeated(table, weights), self._settings())
+        return Choice(CategoricalChain())  # no other model takes such weights
+
+    def _open(self, choice: Choice, table: Table, weights: Array | None) -> None:
+        """Set the model up, with no rows yet."""
+        if weights is not None and not choice.model.takes_weights:
+            table = repeated(table, weights)
+        self.record_ = self._open_record(choice, table)
+        self.tails_ = Tails.empty(table.n_columns)
+
+    def _open_record(self, choice: Choice, table: Table) -> Record:
+        settings = self._settings()
         model = choice.model.prepare(table, settings)
         if self.reference is None:
             rivals = tuple(rival.prepare(table, Settings(settings.order)) for rival in choice.rivals)
@@ -241,30 +323,23 @@ class TemperedVBMarkov(SequenceEstimator):
             raise ValueError(f"reference={reference!r} cannot hold {model!r}: one has densities, the other masses.")
         return Record(model, (reference,), choice.price, with_starts=False)
 
-    def _ids(self, X: Any) -> Array | None:
-        """Name the sequences of `X` for a later call to continue, unless they came as a list."""
-        if self.sequence_column is not None:
-            ids = nw.from_native(X, eager_only=True).get_column(self.sequence_column).unique(maintain_order=True)
-            return np.fromiter(ids.to_list(), object)
-        return None if holds_several(X) else np.zeros(1, object)
-
     def _infer(self) -> None:
-        fit = FAMILIES[self.family](Target(self.model_, self.alpha_), self._rng())
+        fit = FAMILIES[self.family](ChainTarget(self.model_, self.alpha_), self._rng())
         self.posterior_, self.n_iter_, self.converged_ = fit.posterior, fit.n_iter, bool(fit.converged)
-        averages = self.posterior_.averages(self.record_.likelihood)
-        self.elbo_ = averages.elbo(self.alpha_)
-        self.certificate_ = renyi_certificate(
-            self.record_, self.posterior_, averages, self.risk_order, self.confidence, self.risk
-        )
+        averages, price = _cheapest(self.record_, self.posterior_, self.posterior_.averages(self.record_.likelihood))
+        self.elbo_ = averages.elbo(self.alpha_) - price
+        record = replace(self.record_, choice_price=self.record_.choice_price - (self.model_.learned_price() - price))
+        certificate = renyi_certificate(record, self.posterior_, averages, self.risk_order, self.confidence, self.risk)
+        self.certificate_ = self.record_.checked(certificate, self.posterior_, self.risk_order)
         self.risk_bound_ = float(self.certificate_)
         for doubt in self.model_.doubts():
-            warnings.warn(doubt, UserWarning, stacklevel=5)
+            warnings.warn(doubt, UserWarning, stacklevel=6)
         if not self.converged_:
             warnings.warn(
                 f"The fit with family={self.family!r} did not converge, so its intervals may be wrong; the "
                 "certificate still holds. Try another family, a lower order or a narrower prior.",
                 ConvergenceWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
 
     @property
@@ -341,7 +416,7 @@ class TemperedVBMarkov(SequenceEstimator):
         return forecasts if self.sequence_column is not None or holds_several(X) else forecasts[0]
 
     def _forecast(self, runs: Runs, sequence: int, horizon: int, rng: np.random.Generator) -> Forecast | LabelForecast:
-        history, gap = runs.history(sequence, self.model_.settings_.order)
+        history, gap = self.model_.history(runs, sequence)
         draws, mean, labels = self.model_.futures(self.posterior_, history, gap + horizon, rng)
         check_numbers(draws.size * (len(runs.offsets) - 1), "Lower `horizon`, or forecast fewer sequences at a time.")
         if labels is None:
@@ -365,13 +440,28 @@ class TemperedVBMarkov(SequenceEstimator):
         model, n_steps = self._fitted_model(), check_count(n_samples, "n_samples")
         check_numbers(n_steps * (self.n_features_in_ + 2), "Lower `n_samples`.")
         rng = self._rng(random_state)
-        return model.simulate(self.posterior_, self.posterior_.sample(1, rng), n_steps, rng)
+        return model.sample_path(self.posterior_, n_steps, rng)
 
     def _score_steps(self, table: Table) -> Array:
         return self.model_.score_steps(self.posterior_, self._runs(table))
 
     def _loss_bound(self, table: Table, held_out: bool) -> Certificate:
         return observed_loss_bound(self, self._runs(table), held_out)
+
+
+def _cheapest(record: Record, posterior: TemperedPosterior, averages: Averages) -> tuple[Averages, float]:
+    """Measure the divergence from the learned prior or from the plain one, whichever costs less with its price."""
+    price = record.model.learned_price()
+    if price and (plain := record.model.plain_divergence(posterior)) < averages.divergence + price:
+        return averages._replace(divergence=plain), 0.0
+    return averages, price
+
+
+def _ids(X: Any, table: Table) -> Array | None:
+    """Name the sequences of `X` for a later call to continue, unless they came as a list."""
+    if table.ids is not None:
+        return table.ids
+    return None if holds_several(X) else np.zeros(1, object)
 
 
 def _as_model(model: Any, name: str, *others: str) -> ChainModel:

@@ -140,7 +140,8 @@ def test_full_autoregression_agrees_with_quadrature(rng):
 @pytest.mark.parametrize("initial", ["given", "stationary"])
 def test_no_family_beats_the_exact_one(rng, initial):
     for X, order in (rng.integers(2, size=40), 2), (autoregression(rng, 60), 3), (rng.normal(size=(60, 2)), 1):
-        settings = {"order": order, "initial": initial, "random_state": 0}
+        prior = {"transition": 1} if X.ndim == 1 else None  # a learned prior depends on the family
+        settings = {"order": order, "initial": initial, "prior": prior, "random_state": 0}
         elbo = {family: TemperedVBMarkov(family=family, **settings).fit(X).elbo_ for family in FAMILIES}
         assert elbo["exact"] - 2 < elbo["meanfield"] < elbo["gaussian"] + 0.03
         assert max(elbo["beta"], elbo["gaussian"]) < elbo["exact"] + 0.03

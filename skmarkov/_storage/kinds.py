@@ -2,13 +2,16 @@
 
 from skmarkov import losses, models, parameters, thermo
 from skmarkov._sequences.design import Design
+from skmarkov._stream import Tails
 from skmarkov.bounds import Certificate
 from skmarkov.inference import factors
 from skmarkov.inference.posteriors import ConjugatePosterior, SampledPosterior, VariationalPosterior
 from skmarkov.inference.products import Product
 from skmarkov.losses.autoregressive import Intercept
+from skmarkov.models.backoff import Backoff
 from skmarkov.models.base import Likelihood, Settings
 from skmarkov.models.birth_death import Moves
+from skmarkov.models.bridges import Bridges
 from skmarkov.models.conjugate import DirichletRows, NormalInverseWishart
 from skmarkov.models.contexts import Contexts
 from skmarkov.models.kernel import Windows
@@ -16,12 +19,14 @@ from skmarkov.models.linear import ConjugateAutoregression, Scaling
 from skmarkov.models.linear_priors import CentredSpace, ConjugateSpace
 from skmarkov.models.moments import Moments
 from skmarkov.models.record import Record
-from skmarkov.models.stream import Tails
+from skmarkov.models.transition import Transition
 from skmarkov.models.words import Counts, Tally
 from skmarkov.parameters.bounded import Interval, StationaryCoefficients
 from skmarkov.posterior import WeightedDraws
 
 _INNER = (
+    Backoff,
+    Bridges,
     CentredSpace,
     Certificate,
     ConjugateAutoregression,
@@ -45,6 +50,7 @@ _INNER = (
     StationaryCoefficients,
     Tails,
     Tally,
+    Transition,
     VariationalPosterior,
     WeightedDraws,
     Windows,

@@ -1,12 +1,13 @@
 """``alpha="calibrate"``: the temperature at which the posterior is as wide as its mean is variable."""
 
+from collections.abc import Iterator
+from typing import Protocol
+
 import numpy as np
 from scipy.special import ndtri
 
-from skmarkov._typing import Array
-from skmarkov.inference.families import Target
-from skmarkov.models.base import ChainModel
-from skmarkov.models.runs import Runs, blocks
+from skmarkov._typing import Array, Draws
+from skmarkov.inference.target import Target, modes_of
 
 _STEP = 0.05  # for differences, in posterior standard deviations
 _MAX_NUMBERS = 10_000_000  # influences kept in memory
@@ -14,26 +15,32 @@ _MIN_BATCHES = 24
 _FALSE_ALARM = 0.2  # how often chance alone may be taken for serial correlation
 
 
-def calibrated_alpha(model: ChainModel, runs: Runs) -> float:
-    """Return the least ratio of posterior to sandwich variance at alpha = 1, over all entries; at most 1."""
-    rows = model.judged_rows(runs)
-    if not model.space_.size or len(rows) < 2:
+class Steps(Protocol):
+    """The steps of the training data. A call yields the log densities (n, m) of the first `n_steps`, in blocks."""
+
+    def __len__(self) -> int: ...
+
+    def __call__(self, draws: Draws, n_steps: int, width: int) -> Iterator[Array]: ...
+
+
+def calibrated_alpha(target: Target, steps: Steps) -> float:
+    """Return the least ratio of posterior to sandwich variance, over all entries; at most 1. `target` has alpha = 1."""
+    if not target.space.size or len(steps) < 2:
         return 1.0
-    influences = _influences(model, runs, rows)
-    ratios = long_run_variance(influences) * len(rows) / len(influences)
+    influences = _influences(target, steps)
+    ratios = long_run_variance(influences) * len(steps) / len(influences)
     return float(1 / max(ratios.max(initial=1.0), 1.0))
 
 
-def _influences(model: ChainModel, runs: Runs, rows: Array) -> Array:
+def _influences(target: Target, steps: Steps) -> Array:
     """Return how far each step moves each entry of the parameters, in posterior standard deviations: (n, entries)."""
-    mode = Target(model, 1.0).modes()[0]
-    draws = model.space_.constrain(mode.point + _STEP * np.vstack([mode.root.T, -mode.root.T]))
+    mode = modes_of(target)[0]
+    draws = target.space.constrain(mode.point + _STEP * np.vstack([mode.root.T, -mode.root.T]))
     slopes = np.subtract(*np.split(np.hstack([values.reshape(len(values), -1) for values in draws.values()]), 2))
     lengths = np.linalg.norm(slopes, axis=0)
     directions = slopes[:, lengths > 0] / lengths[lengths > 0] / (2 * _STEP)
     parts = []
-    for block in blocks(rows[: _MAX_NUMBERS // max(directions.shape[1], 1)], 2 * len(mode.point)):
-        logs = model.log_densities(draws, runs.windows(block, model.settings_.order + 1))
+    for logs in steps(draws, _MAX_NUMBERS // max(directions.shape[1], 1), 2 * len(mode.point)):
         possible = logs[np.isfinite(logs).all(1)]
         parts.append(np.subtract(*np.hsplit(possible, 2)) @ directions)
     return np.vstack(parts)

@@ -1,5 +1,6 @@
 """The posteriors of an observed chain: variational, in closed form, or as weighted draws."""
 
+import math
 from abc import abstractmethod
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skmarkov._draws import take
+from skmarkov._marginals import ScaledBeta
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.inference.factors import Dirichlet
 from skmarkov.inference.products import Product
 from skmarkov.inference.sampler import resample
+from skmarkov.inference.target import Likelihood, Target
 from skmarkov.inference.variational import even_normals, normal_rule
-from skmarkov.models.base import ChainModel, Likelihood
-from skmarkov.models.conjugate import ConjugateLaw, ScaledBeta
-from skmarkov.models.graph import MAX_ENTRIES
+from skmarkov.parameters.base import MAX_ENTRIES
 from skmarkov.parameters.bounded import Interval
 from skmarkov.posterior import Posterior, WeightedDraws
 
@@ -47,10 +48,6 @@ class TemperedPosterior(Posterior):
         """Average the log-likelihood of some steps, and the log ratio to the prior."""
 
     @abstractmethod
-    def log_ratios(self, size: int) -> Array:
-        """Return log(posterior / prior) at each draw of ``spread(size)``."""
-
-    @abstractmethod
     def sample_with_ratios(self, size: int, rng: np.random.Generator) -> tuple[Draws, Array]:
         """Return random draws, and log(posterior / prior) at each."""
 
@@ -64,7 +61,9 @@ class TemperedPosterior(Posterior):
 
     def affordable(self, size: int) -> int:
         """Return `size`, or as many draws as fit in a modest amount of memory."""
-        return int(np.clip(MAX_ENTRIES // max(sum(value.fixed.size for value in self.prior.values()), 1), 2, size))
+        return int(
+            np.clip(MAX_ENTRIES // max(sum(math.prod(value.shape) for value in self.prior.values()), 1), 2, size)
+        )
 
 
 class VariationalPosterior(TemperedPosterior):
@@ -72,13 +71,14 @@ class VariationalPosterior(TemperedPosterior):
 
     Parameters
     ----------
-    model : ChainModel
+    target : Target
     product : Product
     """
 
-    def __init__(self, model: ChainModel, product: Product) -> None:
-        super().__init__(model.space_, model.coords_)
-        self.product, self.is_smooth = product, model.is_smooth
+    def __init__(self, target: Target, product: Product) -> None:
+        super().__init__(target.space, target.coords)
+        self.product = product
+        self.is_smooth = target.is_smooth
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
         self.prior.check_draws(size)
@@ -107,9 +107,6 @@ class VariationalPosterior(TemperedPosterior):
 
     def _log_ratios(self, points: Array) -> Array:
         return self.product.measure(points)[0] - self.prior.log_density(points)
-
-    def log_ratios(self, size: int) -> Array:
-        return self._log_ratios(self._points[:size])
 
     def sample_with_ratios(self, size: int, rng: np.random.Generator) -> tuple[Draws, Array]:
         points = self.product.transport(rng.standard_normal((size, self.product.n_normals)))
@@ -155,9 +152,6 @@ class ExactPosterior(TemperedPosterior):
         is_own = likelihood.statistics is self.likelihood.statistics
         return Averages(own if is_own else self._expected(likelihood), max(self.alpha * own - self.log_evidence, 0.0))
 
-    def log_ratios(self, size: int) -> Array:
-        return self.alpha * self.likelihood(self.spread(size)) - self.log_evidence
-
     def sample_with_ratios(self, size: int, rng: np.random.Generator) -> tuple[Draws, Array]:
         draws = self.sample(size, rng)
         return draws, self.alpha * self.likelihood(draws) - self.log_evidence
@@ -168,15 +162,19 @@ class ConjugatePosterior(ExactPosterior):
 
     Parameters
     ----------
-    model : ChainModel
-    alpha : float
-    law : ConjugateLaw
+    target : Target
+    law : object
+        With ``log_evidence``, ``sample``, ``marginal`` and ``expected_log_likelihood``.
+    likelihood : Likelihood
+        That of which `law` is the exact posterior.
     """
 
-    def __init__(self, model: ChainModel, alpha: float, law: ConjugateLaw) -> None:
-        super().__init__(model.space_, model.coords_)
-        self.likelihood, self.alpha = Likelihood(model, model.statistics_), alpha
-        self.law, self.log_evidence = law, law.log_evidence
+    def __init__(self, target: Target, law: Any, likelihood: Likelihood) -> None:
+        super().__init__(target.space, target.coords)
+        self.likelihood = likelihood
+        self.alpha = target.alpha
+        self.law = law
+        self.log_evidence = law.log_evidence
 
     def sample(self, size: int = 1, random_state: Seed = None) -> Draws:
         self.prior.check_draws(size)
@@ -197,18 +195,17 @@ class SampledPosterior(WeightedDraws, ExactPosterior):
 
     Parameters
     ----------
-    model : ChainModel
-    alpha : float
+    target : Target
     points : ndarray of shape (n_draws, n_coordinates)
     weights : ndarray of shape (n_draws,)
     log_evidence, ess : float
     """
 
-    def __init__(
-        self, model: ChainModel, alpha: float, points: Array, weights: Array, log_evidence: float, ess: float
-    ) -> None:
-        super().__init__(model.space_, model.space_.constrain(points), weights, ess, model.coords_)
-        self.likelihood, self.alpha, self.log_evidence = Likelihood(model, model.statistics_), alpha, log_evidence
+    def __init__(self, target: Target, points: Array, weights: Array, log_evidence: float, ess: float) -> None:
+        super().__init__(target.space, target.space.constrain(points), weights, ess, target.coords)
+        self.likelihood = target.likelihood
+        self.alpha = target.alpha
+        self.log_evidence = log_evidence
 
     def spread(self, size: int) -> Draws:
         chosen = resample(self.weights, size, np.random.default_rng(0))

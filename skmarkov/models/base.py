@@ -24,6 +24,8 @@ class Settings(NamedTuple):
     stationary: bool = False
     prior: Mapping[str, Any] | None = None
     fixed: Mapping[str, Any] | None = None
+    family: str = "beta"
+    design: Any = None  # how the covariates are coded
 
     def given(self, name: str) -> tuple[Any, Any]:
         """Return the user's prior and fixed value of one parameter, each None if there is none."""
@@ -36,6 +38,9 @@ class Belief(Protocol):
     law: Any
 
     def __getitem__(self, name: str) -> Any: ...
+
+    def sample(self, size: int, random_state: Any) -> Draws:
+        """Return independent draws."""
 
     def spread(self, size: int) -> Draws:
         """Return `size` equally weighted draws, the same at every call."""
@@ -65,8 +70,9 @@ class ScalarRisk(NamedTuple):
     low, high : float
         The interval that holds the true value.
     totals : callable
-        Maps fitted values (m, 1), true values (g,) and a Rényi order to upper bounds (2, m, g) on the divergence
-        between the laws of the paths, and on the sum of the divergences between the one-step forecasts.
+        Maps fitted values (m, 1), increasing true values (g + 1,) and a Rényi order to upper bounds (2, m, g), for
+        every truth between two neighbours, on the divergence between the laws of the paths, and on the sum of the
+        divergences between the one-step forecasts.
     rival : float
         The greatest log-likelihood of a chain that the model admits but that no such number describes.
     assumptions : tuple of str
@@ -101,6 +107,7 @@ class ChainModel(BaseEstimator, ABC):
     parameter_names: tuple[str, ...] = ()
     likelihood_kind: str | None = None  # "mass" or "density"; likelihoods of different kinds cannot be compared
     has_states = False
+    takes_weights = False  # whether `summarise` heeds the runs' weights; otherwise the sequences are repeated
     has_exact_supremum = True
     is_smooth = True  # whether the likelihood is smooth enough in the parameters for Gaussian quadrature
     space_: Any = None
@@ -132,6 +139,10 @@ class ChainModel(BaseEstimator, ABC):
     def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Any:
         """Return the statistics of the steps that have `depth` rows before them, and perhaps of the starts."""
 
+    def unfinished(self, table: Table, cuts: Cuts) -> Array:
+        """Return the first row of each sequence that later rows need, if that is further back than the order."""
+        return table.offsets[1:]
+
     def adapt(self, statistics: Any) -> Self:
         """Set the parameters and their priors for these training statistics. Rebind attributes; never change them."""
         self.statistics_ = statistics
@@ -159,6 +170,10 @@ class ChainModel(BaseEstimator, ABC):
 
     def conjugate(self, alpha: float) -> Any:
         """Return the tempered posterior in closed form, or None."""
+        return None
+
+    def approximation(self, alpha: float) -> Any:
+        """Return a law of the conjugate kind that stands in for a posterior with no closed form, or None."""
         return None
 
     def estimate(self, statistics: Any) -> Draws | None:
@@ -191,6 +206,14 @@ class ChainModel(BaseEstimator, ABC):
         """Return the nats that a bound must pay for what the model took from the data."""
         return self.space_.price
 
+    def learned_price(self) -> float:
+        """Return the part of the `price` that is owed for a prior that was fitted to the data."""
+        return 0.0
+
+    def plain_divergence(self, belief: Belief) -> float:
+        """Return the divergence from the prior that owes no `learned_price`; infinite if it is not known."""
+        return np.inf
+
     def unpaid(self) -> tuple[str, ...]:
         """Return, as assumptions, what the model took from the data without paying."""
         return ()
@@ -204,7 +227,10 @@ class ChainModel(BaseEstimator, ABC):
         return None
 
     def forecast_risk(self) -> Callable[..., float] | None:
-        """Return the model's own bound on the one-step risk, if its settings allow one; see `bounds.renyi`."""
+        """Return the model's own bound on the one-step risk, if its settings allow one.
+
+        It maps the posterior, statistics, Rényi order, log(1/ε) and a floor under the true log-likelihood to nats.
+        """
         return None
 
     def widened(self) -> "ChainModel":
@@ -244,9 +270,17 @@ class ChainModel(BaseEstimator, ABC):
     def predict(self, belief: Belief, runs: Runs) -> Array:
         """Return the point forecast of the step after each row."""
 
+    def history(self, runs: Runs, sequence: int) -> tuple[Array, int]:
+        """Return the last rows of a sequence from which `futures` sets out, and how many missing rows follow them."""
+        return runs.history(sequence, self.settings_.order)
+
     @abstractmethod
     def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
         """Describe the steps after `history`, which may be shorter than the order."""
+
+    def sample_path(self, belief: Belief, n_steps: int, rng: np.random.Generator, *inputs: Array) -> Array:
+        """Return one sequence (n_steps, n_columns) under a random draw from the posterior."""
+        return self.simulate(belief, belief.sample(1, rng), n_steps, rng, *inputs)
 
     @abstractmethod
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:

@@ -1,28 +1,42 @@
 """The categorical chain: any labels, any order, with a row of probabilities for each context."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.special import digamma
 
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.chains import time_share
-from skmarkov.forecast import Split, Splitter
+from skmarkov.forecast import Splitter
+from skmarkov.models import gap_sums
+from skmarkov.models.backoff import Backoff
 from skmarkov.models.base import Belief, ChainModel, Futures, best_categorical, check_one_column
+from skmarkov.models.bridges import Bridges, open_from
+from skmarkov.models.completion import informative_counts, summable
 from skmarkov.models.conjugate import DirichletRows
-from skmarkov.models.contexts import Contexts, read_words
+from skmarkov.models.contexts import TOO_MANY, Contexts, read_words
 from skmarkov.models.graph import MAX_ENTRIES, check_entries
+from skmarkov.models.label_forecasts import Forecaster
+from skmarkov.models.learned import BIT
+from skmarkov.models.rows_risk import rows_risk
 from skmarkov.models.runs import NO_ROWS, Cuts, Runs, blocks
-from skmarkov.models.words import Counts, Tally, distinct, find, keys_of, words_of
-from skmarkov.parameters import ParameterSpace, Simplex
+from skmarkov.models.transition import Transition, gives_each_row, named_states, with_default, with_given
+from skmarkov.models.words import Counts, Tally, find, keys_of
+from skmarkov.parameters import ParameterSpace
 
 MAX_STATIONARY_CONTEXTS = 256
-_TOO_MANY = "Lower the order, merge rare labels, or use model='autoregressive' if the values are measurements."
+_MOST_COMPARED = 2**18  # entries of a posterior that is also compared with the flat prior
+_MOST_EDGES = 2**22
+_NEGLIGIBLE_SHARE = 0.1  # of the moves, which may be lost at gaps without a warning
 
 
 class CategoricalChain(ChainModel):
     """A chain on labels, in which the last `order` labels select a row of ``transition``.
+
+    Its default prior is learned from the data, and missing rows are summed over. See the :doc:`user guide </observed>`.
 
     Parameters
     ----------
@@ -37,12 +51,14 @@ class CategoricalChain(ChainModel):
     states_ : ndarray of shape (n_states,)
     contexts_ : ndarray of shape (n_contexts, order)
         The labels, oldest first, that select each row. Above order 1 they are the contexts seen in training, unless
-        `fixed`, a prior for each row or a stationary start needs all of them.
+        `fixed`, a prior for each row, a stationary start or a sum over gaps needs all of them.
     """
 
     parameter_names = ("transition",)
     likelihood_kind = "mass"
     has_states = True
+    takes_weights = True
+    bridges_: Bridges | None = None  # the stretches that are summed over
 
     def __init__(self, states: Any = None, forbidden: Any = None) -> None:
         self.states = states
@@ -51,6 +67,8 @@ class CategoricalChain(ChainModel):
     def _setup(self, table: Table) -> None:
         check_one_column(table, "A categorical chain")
         self.first_states_ = table.labels(0) if self.states is None else _read_states(self.states)
+        if self.states is None and (named := named_states(self.settings_, self.first_states_)):
+            self.first_states_ = _merge(self.first_states_, np.array(named))
 
     @property
     def states_(self) -> Array:
@@ -65,7 +83,7 @@ class CategoricalChain(ChainModel):
         if len(labels) ** (self.settings_.order + 1) >= 2**62:
             raise ValueError(
                 f"Order {self.settings_.order} on {len(labels):,} labels is past the limit: "
-                f"n_labels ** (order + 1) must be below 2 ** 62. {_TOO_MANY}"
+                f"n_labels ** (order + 1) must be below 2 ** 62. {TOO_MANY}"
             )
         codes = table.codes(0, labels)
         has_gaps = training and codes.min() < 0
@@ -73,15 +91,24 @@ class CategoricalChain(ChainModel):
         gaps = np.flatnonzero((codes < 0) | (codes == len(labels))) if has_gaps or not training else NO_ROWS
         return cuts.apply(codes, gaps, labels)
 
+    def _given_rows(self, labels: Array, seen: Array | None = None) -> Contexts:
+        """Return the rows under the user's settings alone: all of them, or those of the contexts `seen`."""
+        order = self.settings_.order
+        n_labels = len(labels)
+        if seen is None and order > 1:
+            check_entries(n_labels**order, n_labels, TOO_MANY)
+        keys = np.arange(n_labels**order) if seen is None else seen
+        banned = read_words(self.forbidden, labels, order)
+        return with_given(
+            Contexts(labels, order, keys, banned, Backoff.alike(np.ones(n_labels), order)), self.settings_
+        )
+
     def _banned(self, labels: Array) -> dict[int, Array]:
         """Return the keys of the impossible words, by length."""
-        order, fixed = self.settings_.order, self.settings_.given("transition")[1]
+        order = self.settings_.order
         banned = read_words(self.forbidden, labels, order)
-        if fixed is not None:
-            check_entries(len(labels) ** order, len(labels), _TOO_MANY)
-            matrix = Simplex(np.ones((len(labels) ** order, len(labels)), bool))
-            known = ParameterSpace({"transition": matrix}, None, self.settings_.fixed)["transition"].fixed
-            banned[order + 1] = np.union1d(banned.get(order + 1, NO_ROWS), np.flatnonzero(known == 0))
+        if self.settings_.given("transition")[1] is not None:
+            banned[order + 1] = np.flatnonzero(self._given_rows(labels).fixed == 0)
         return banned
 
     def impossible(self, runs: Runs) -> Array:
@@ -92,44 +119,63 @@ class CategoricalChain(ChainModel):
         return np.unique(np.concatenate(rows))
 
     def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Counts:
-        order, n_labels = self.settings_.order, len(runs.labels)
-        starts = runs.openings(order) if with_starts and order else np.empty((0, order), np.int64)
-        return Counts(runs.labels, Tally.along(runs, n_labels, order + 1, depth), Tally.of(starts, n_labels))
+        order = self.settings_.order
+        n_labels = len(runs.labels)
+        starts = Tally(NO_ROWS, NO_ROWS, order)
+        if with_starts and order:
+            weights = None if runs.weights is None else runs.weights[runs.has_opening(order)]
+            starts = Tally.of(keys_of(runs.openings(order), n_labels), order, weights)
+        return Counts(runs.labels, Tally.along(runs, n_labels, order + 1, depth), starts, Bridges.along(runs, order))
+
+    def certifiable(self, statistics: Counts) -> Counts:
+        return statistics if statistics.bridges is None else replace(statistics, bridges=None)
+
+    def unfinished(self, table: Table, cuts: Cuts) -> Array:
+        return open_from(self.runs(table, cuts, training=True), self.settings_.order)
 
     def _space(self, statistics: Counts) -> ParameterSpace:
-        settings, n_labels = self.settings_, len(statistics.labels)
-        prior, fixed = settings.given("transition")
-        is_complete = settings.order < 2 or settings.stationary or fixed is not None or np.ndim(prior) > 1
+        settings = self.settings_
+        n_labels = len(statistics.labels)
         if settings.stationary and n_labels**settings.order > MAX_STATIONARY_CONTEXTS:
             raise ValueError(
                 f"initial='stationary' takes at most {MAX_STATIONARY_CONTEXTS} contexts, but there are "
                 f"{n_labels**settings.order:,}. Use initial='given', which differs only in the first steps."
             )
-        seen = np.unique(statistics.steps.keys // n_labels)
-        check_entries(n_labels**settings.order if is_complete else len(seen), n_labels, _TOO_MANY)
-        keys = np.arange(n_labels**settings.order) if is_complete else seen
-        other = {"transition": Simplex(np.ones(n_labels, bool))}  # the row of any other context
-        spare: Any = ParameterSpace(other, None if is_complete else settings.prior)["transition"]
-        banned = read_words(self.forbidden, statistics.labels, settings.order)
-        self.rows_ = Contexts(statistics.labels, settings.order, keys, banned, spare.concentration)
-        self.coords_ = {"context": self.rows_, "next": statistics.labels.tolist()}
-        transition = Simplex(self.rows_.allowed(keys, settings.order), dims=("context", "next"))
-        space: Any = ParameterSpace({"transition": transition}, settings.prior, settings.fixed)
-        # Ratios to the commonest outcome are the least correlated, and keep a mean-field fit free of the labels' names.
-        counts = np.bincount(*self.rows_.locate(statistics), transition.fixed.size).reshape(transition.shape)
-        space["transition"].chart_by(counts + counts.sum(0) / (counts.sum() + 1))
-        return space
+        sums_gaps = statistics.bridges is not None and n_labels ** (settings.order + 1) <= gap_sums.MAX_TABLE
+        is_complete = settings.order < 2 or settings.stationary or sums_gaps or gives_each_row(settings)
+        rows = self._given_rows(
+            statistics.labels, None if is_complete else np.unique(statistics.steps.keys // n_labels)
+        )
+        self.bridges_ = summable(statistics.bridges, rows) if sums_gaps else None
+        self.rows_, price = with_default(rows, settings, statistics, self.bridges_)
+        self.coords_ = self.rows_.coords
+        return ParameterSpace({"transition": Transition(self.rows_, statistics, price)})
 
     @property
     def contexts_(self) -> Array:
-        return self.states_[words_of(self.rows_.keys, len(self.states_), self.settings_.order)]
+        return self.states_[self.rows_.words(self.rows_.keys, self.settings_.order)]
+
+    def doubts(self) -> list[str]:
+        n_spanning, n_summed = (
+            0 if each is None else each.n_moves for each in (self.statistics_.bridges, self.bridges_)
+        )
+        if n_spanning - n_summed <= max(_NEGLIGIBLE_SHARE * (self.statistics_.n_steps + n_spanning), 1):
+            return []
+        return [
+            f"{n_spanning - n_summed:,.0f} moves at gaps were left out: they are impossible under `forbidden` and "
+            "`fixed`, or summing over the gaps is past the limit. Allow them, lower the order or merge rare labels."
+        ]
 
     def log_likelihood(self, draws: Draws, statistics: Counts) -> Array:
-        transition, (cells, counts) = draws["transition"], self.rows_.locate(statistics)
+        transition = draws["transition"]
+        cells, counts = self.rows_.locate(statistics)
         with np.errstate(divide="ignore"):
             total = np.log(transition.reshape(len(transition), -1)[:, cells]) @ counts
             if len(statistics.starts.keys):
                 total += np.log(self._stationary(transition)[:, statistics.starts.keys]) @ statistics.starts.counts
+        if statistics.bridges is not None and (bridges := self.bridges_) is not None:
+            tables = np.ascontiguousarray(transition)
+            total += gap_sums.log_likelihoods(*bridges.spans, self.settings_.order, tables) @ bridges.counts
         return total
 
     def _stationary(self, transition: Array) -> Array:
@@ -154,34 +200,38 @@ class CategoricalChain(ChainModel):
 
     def log_densities(self, draws: Draws, windows: Array) -> Array:
         n_labels = len(self.states_)
-        contexts, last = keys_of(windows[:, :-1], n_labels), windows[:, -1] % n_labels
-        rows = find(self.rows_.keys, contexts)
-        logs, is_new = np.empty((len(rows), len(draws["transition"]))), rows < 0
-        spare = self.rows_.spare * self.rows_.allowed(contexts[is_new], self.settings_.order)
-        own = spare[np.arange(len(spare)), last[is_new]]
+        words = keys_of(windows % n_labels, n_labels)
+        rows = find(self.rows_.keys, words // n_labels)
+        is_new = rows < 0
+        logs = np.empty((len(rows), len(draws["transition"])))
         # The row of a new context is still distributed as the prior, under which we take the mean of the logarithm.
-        logs[is_new] = np.where(own > 0, digamma(own) - digamma(spare.sum(1)), -np.inf)[:, None]
+        logs[is_new] = self.rows_.cells(self.rows_.prior, words[is_new]).mean_log()[:, None]
         with np.errstate(divide="ignore"):
-            logs[~is_new] = np.log(draws["transition"][:, rows[~is_new], last[~is_new]]).T
-        logs[windows[:, -1] == n_labels] = self._log_escape()
+            logs[~is_new] = np.log(draws["transition"][:, rows[~is_new], words[~is_new] % n_labels]).T
+        logs[(windows[:, -1] == n_labels) | self.rows_.escapes(words, self.settings_.order)] = self._log_escape()
         return logs
 
     def _dirichlet(self, alpha: float) -> DirichletRows:
-        transition = self.space_["transition"]
-        return DirichletRows(transition.concentration, transition.fixed, self.rows_, self.statistics_, alpha)
+        """Return the posterior without the starts, and with the steps that are expected in the gaps."""
+        statistics = self.statistics_
+        if self.bridges_ is not None:
+            steps = informative_counts(statistics.steps, self.bridges_, self.rows_, alpha)
+            statistics = replace(statistics, steps=steps, bridges=None)
+        return DirichletRows(self.rows_, statistics, alpha)
 
     def conjugate(self, alpha: float) -> DirichletRows | None:
+        return self.approximation(alpha) if self.bridges_ is None else None
+
+    def approximation(self, alpha: float) -> DirichletRows | None:
         return None if len(self.statistics_.starts.keys) else self._dirichlet(alpha)
 
     def estimate(self, statistics: Counts) -> Draws | None:
-        if len(statistics.starts.keys):
+        if len(statistics.starts.keys) or statistics.bridges is not None:
             return None
-        fixed = self.space_["transition"].fixed
-        is_free = np.isnan(fixed)
-        counts = is_free * np.bincount(*self.rows_.locate(statistics), fixed.size).reshape(fixed.shape)
-        counts = np.where(counts.any(1, keepdims=True), counts, is_free)  # any law is as likely in a row never left
-        shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
-        return {"transition": np.where(is_free, shares * (1 - np.nansum(fixed, axis=1, keepdims=True)), fixed)[None]}
+        counts = self.rows_.spread(statistics)
+        known = self.rows_.declared(self.rows_.keys, self.settings_.order)
+        counts[~(counts * np.isnan(known)).any(1)] = 1  # any law is as likely in a row never left
+        return {"transition": self.rows_.normalised(counts, known)[None]}
 
     def guesses(self, alpha: float, size: int, rng: np.random.Generator) -> Array:
         draws = self._dirichlet(alpha).sample(size, rng)
@@ -189,15 +239,29 @@ class CategoricalChain(ChainModel):
         return self.space_.unconstrain({"transition": draws["transition"] - known})
 
     def supremum(self, statistics: Counts) -> float:
-        steps, starts, n_labels = statistics.steps, statistics.starts, len(statistics.labels)
-        total, counts, rows = best_categorical(starts.counts, starts.counts.sum()), steps.counts, steps.keys // n_labels
-        if self.space_ is not None and self.settings_.given("transition")[1] is not None:
-            fixed = self.space_["transition"].fixed
+        steps = statistics.steps
+        total = best_categorical(statistics.starts.counts, statistics.starts.counts.sum())
+        counts = steps.counts
+        rows = steps.keys // len(statistics.labels)
+        if self.space_ is not None and (fixed := self.rows_.fixed) is not None:
             is_free = np.isnan(fixed.flat[steps.keys])
             total += counts @ np.log(np.where(is_free, 1 - np.nansum(fixed, axis=1)[rows], fixed.flat[steps.keys]))
             counts, rows = counts[is_free], rows[is_free]
         index = np.unique(rows, return_inverse=True)[1]
         return float(total + best_categorical(counts, np.bincount(index, counts)[index]))
+
+    def learned_price(self) -> float:
+        return max(self.price() - BIT, 0.0)
+
+    def plain_divergence(self, belief: Belief) -> float:
+        n_labels = len(self.states_)
+        is_small = len(self.rows_) * n_labels == n_labels ** (self.settings_.order + 1) <= _MOST_COMPARED
+        if belief.law is None or len(self.rows_.absorbing) or not is_small:
+            return np.inf
+        return belief.law.divergence_from_flat()
+
+    def forecast_risk(self) -> Callable[..., float] | None:
+        return None if self.settings_.stationary else rows_risk
 
     def describe(self) -> str:
         return f"a categorical chain of order at most {self.settings_.order}"
@@ -213,84 +277,69 @@ class CategoricalChain(ChainModel):
             return 0.0
         return -2 * n_steps * np.log1p(-(n_once + 1) / n_steps) if n_once < n_steps else np.inf
 
-    def _weights(self, belief: Belief) -> Array:
+    def _shares(self, belief: Belief) -> Array:
         """Return how likely each context is, when nothing is known of the past."""
         if self.settings_.stationary and self.settings_.order:
             size = int(np.clip(MAX_ENTRIES // len(self.rows_.keys) ** 3, 16, 512))
             return self._stationary(belief.spread(size)["transition"]).mean(0)
         cells, counts = self.rows_.locate(self.statistics_)
-        return self.rows_.occurs(self.rows_.keys) + np.bincount(
-            cells // len(self.states_), counts, len(self.rows_.keys)
-        )
+        return self.rows_.occurs(self.rows_.keys) + np.bincount(cells // len(self.states_), counts, len(self.rows_))
 
-    def _laws(self, belief: Belief, mean: Array, contexts: Array) -> tuple[Array, Array]:
-        """Return the distinct predictive laws (u, n_states) after contexts (n, depth), and each context's index."""
-        n_labels, depth = len(self.states_), contexts.shape[1]
-        keys, index = distinct(keys_of(contexts, n_labels), n_labels**depth)
-        laws = self.rows_.spare_rows(keys, depth)
-        if depth == self.settings_.order:
-            rows = find(self.rows_.keys, keys)
-            laws[rows >= 0] = mean[rows[rows >= 0]]
-            return laws, index
-        # A short context mixes the rows of the contexts that end with it; the prior's row keeps every label possible.
-        matches, weights = find(keys, self.rows_.keys % n_labels**depth), self._weights(belief)
-        mixed = np.zeros_like(laws)
-        np.add.at(mixed, matches[matches >= 0], (weights[:, None] * mean)[matches >= 0])
-        laws = mixed + laws * (~mixed.any(1, keepdims=True) | (depth == 0 and not self.settings_.stationary))
-        return laws / laws.sum(1, keepdims=True), index
+    def _forecaster(self, belief: Belief) -> Forecaster:
+        rows = self.rows_
+        if belief.law is None or rows.is_constrained:
+            means = rows.prior.with_rows(rows.keys, self.transition_matrix(belief))
+        else:
+            means = belief.law.weights
+        shares = cache(lambda: self._shares(belief))
+        return Forecaster(rows, means, shares, self._log_escape(), self.settings_.stationary)
 
     def _short_scores(self, belief: Belief, windows: Array) -> Array:
-        laws, index = self._laws(belief, self.transition_matrix(belief), windows[:, :-1])
-        with np.errstate(divide="ignore"):
-            return np.log(laws)[index, windows[:, -1]]
+        return self._forecaster(belief).scores(windows)
 
     def score_steps(self, belief: Belief, runs: Runs) -> Array:
-        scores = np.where(runs.values < 0, np.nan, self._log_escape())
-        for depth, rows in runs.by_depth(self.settings_.order):
-            if len(rows):  # the likelihood of a step is linear in the parameters, so their mean predicts exactly
-                scores[rows] = self._short_scores(belief, runs.windows(rows, depth + 1))
-        return scores
+        return self._forecaster(belief).score_steps(runs)
 
     def splitter(self, belief: Belief) -> Splitter:
-        mean = self.transition_matrix(belief)
-
-        def split(windows: Array) -> list[Split]:
-            laws, index = self._laws(belief, mean, windows[:, :-1])
-            return [Split.of_labels(laws.T, self._log_escape()).take((windows[:, -1], index))]
-
-        return split
+        return self._forecaster(belief).splits
 
     def transition_matrix(self, belief: Belief) -> Array:
         """Return the posterior mean of the rows of `contexts_`."""
         return belief["transition"].mean()
 
-    def _predict(self, belief: Belief, runs: Runs, result: Array, reduce: Any) -> Array:
-        mean = self.transition_matrix(belief)
-        for depth, rows in runs.by_history(self.settings_.order):
-            if len(rows):
-                laws, index = self._laws(belief, mean, runs.windows(rows, depth))
-                result[rows] = reduce(laws)[index]
-        return result
-
     def predict_proba(self, belief: Belief, runs: Runs) -> Array:
         """Return the law (n_rows, n_states) of the step after each row."""
-        return self._predict(belief, runs, np.empty((len(runs.values), len(self.states_))), lambda laws: laws)
+        result = np.empty((len(runs.values), len(self.states_)))
+        return self._forecaster(belief).predict(runs, result, lambda laws: laws)
 
     def predict(self, belief: Belief, runs: Runs) -> Array:
-        codes = self._predict(belief, runs, np.empty(len(runs.values), np.intp), lambda laws: laws.argmax(1))
-        return self.states_[codes]
+        result = np.empty(len(runs.values), np.intp)
+        return self.states_[self._forecaster(belief).predict(runs, result, lambda laws: laws.argmax(1))]
+
+    def _is_vast(self, belief: Belief) -> bool:
+        """Tell whether the chain is better followed along simulated paths than as a graph."""
+        n_edges = sum(map(len, self.rows_.memories)) * len(self.states_)
+        return belief.law is not None and n_edges > _MOST_EDGES
 
     def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+        if self._is_vast(belief):
+            return self._forecaster(belief).sampled_futures(belief.law.weights, history, horizon, rng)
         automaton = self.rows_.automaton()
         transition = belief.spread(automaton.graph.n_draws(horizon))["transition"]
-        start = automaton.start(history, None if len(history) == self.settings_.order else self._weights(belief))
+        start = automaton.start(history, None if len(history) == self.settings_.order else self._shares(belief))
         mean = automaton.probabilities(self.transition_matrix(belief)[None])
         return automaton.graph.forecast(automaton.probabilities(transition), mean, start, horizon)
 
+    def sample_path(self, belief: Belief, n_steps: int, rng: np.random.Generator, *inputs: Array) -> Array:
+        if self._is_vast(belief):
+            return self._forecaster(belief).sampled_path(belief.law.weights, n_steps, rng)
+        return super().sample_path(belief, n_steps, rng)
+
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
-        automaton, transition = self.rows_.automaton(), draw["transition"]
+        automaton = self.rows_.automaton()
+        transition = draw["transition"]
         is_stationary = self.settings_.stationary and self.settings_.order
-        start = automaton.start(NO_ROWS, self._stationary(transition)[0] if is_stationary else self._weights(belief))
+        start = automaton.start(NO_ROWS, self._stationary(transition)[0] if is_stationary else self._shares(belief))
         node = rng.choice(len(start), p=start)
         return automaton.graph.simulate(automaton.probabilities(transition)[0], node, n_steps, rng)
 

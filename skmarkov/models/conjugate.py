@@ -2,13 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
+from skmarkov._marginals import ScaledBeta
 from skmarkov._typing import Array, Draws
+from skmarkov.models.backoff import Backoff
+from skmarkov.models.contexts import Cells, Contexts
 from skmarkov.models.moments import triangle
+from skmarkov.models.words import Counts
 
 
 class ConjugateLaw(ABC):
@@ -36,89 +41,88 @@ class ConjugateLaw(ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ScaledBeta:
-    """Entries distributed as ``loc + scale * Beta(a, b)``, with the methods of a frozen SciPy distribution.
-
-    An entry whose `scale` is 0 is known.
-    """
-
-    a: Array
-    b: Array
-    loc: Any = 0.0
-    scale: Any = 1.0
-
-    def mean(self) -> Array:
-        """Return the mean of each entry."""
-        return self.loc + self.scale * self.a / (self.a + self.b)
-
-    def std(self) -> Array:
-        """Return the standard deviation of each entry."""
-        return self.scale * np.sqrt(self.a * self.b / (self.a + self.b + 1)) / (self.a + self.b)
-
-    def interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
-        """Return the lower and upper ends of each entry's equal-tailed interval."""
-        low, high = stats.beta.interval(confidence, self.a, self.b)
-        return self.loc + self.scale * low, self.loc + self.scale * high
-
-    def __repr__(self) -> str:
-        a, b = (np.array2string(np.asarray(values), precision=4, threshold=20) for values in (self.a, self.b))
-        return f"ScaledBeta(a={a}, b={b}, mean={np.array2string(np.asarray(self.mean()), precision=4, threshold=20)})"
-
-
 class DirichletRows(ConjugateLaw):
-    """Independent rows of a transition matrix, whose free entries share what the `fixed` ones leave.
+    """Independent rows of a transition matrix: the prior of `rows`, plus `alpha` times the counts of `statistics`.
 
-    Parameters
-    ----------
-    prior, fixed : ndarray of shape (n_rows, n_labels)
-        The prior's concentrations, and the known entries with NaN for the free ones.
-    rows : Contexts
-        Its ``locate`` maps statistics to the flat positions of their words in the matrix, and their counts.
-    statistics : object
-    alpha : float
+    Only `concentration` and `fixed`, and so draws and marginals, take memory for the words that were not seen.
     """
 
-    def __init__(self, prior: Array, fixed: Array, rows: Any, statistics: Any, alpha: float) -> None:
-        self.fixed, self.rows, free = fixed, rows, np.isnan(fixed)
-        self.left = 1 - np.nansum(fixed, axis=1, keepdims=True)
-        cells, counts = rows.locate(statistics)
-        self.concentration = np.where(free, prior, 0.0)
-        before, totals = self.concentration.flat[cells], self.concentration.sum(1)
-        is_free = free.flat[cells]
-        self.concentration.flat[cells] += alpha * counts * is_free
-        after, is_open = self.concentration.flat[cells], totals > 0
-        self.log_evidence = float(
-            (special.gammaln(after[is_free]) - special.gammaln(before[is_free])).sum()
-            - (special.gammaln(self.concentration.sum(1)[is_open]) - special.gammaln(totals[is_open])).sum()
-            + alpha * counts @ self._log_known(cells)
+    rows: Contexts
+    statistics: Counts
+    alpha: float
+
+    @cached_property
+    def weights(self) -> Backoff:
+        """The concentrations after any context."""
+        return self.rows.prior.plus(self.statistics.steps.times(self.alpha))
+
+    @property
+    def concentration(self) -> Array:
+        """The concentrations (n_contexts, n_labels); 0 where an entry is known."""
+        return self.rows.own_table(self.weights)[0]
+
+    @property
+    def fixed(self) -> Array:
+        """The known entries (n_contexts, n_labels); NaN where an entry is free."""
+        return self.rows.own_table(self.weights)[1]
+
+    def at(self, statistics: Counts) -> Cells:
+        """Return the law of the entry of each counted word."""
+        return self._cells if statistics.steps is self.statistics.steps else self._at(statistics)
+
+    def _at(self, statistics: Counts) -> Cells:
+        return self.rows.cells(self.weights, statistics.steps.keys)
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return self._at(self.statistics)
+
+    @cached_property
+    def log_evidence(self) -> float:  # type: ignore[override]
+        steps = self.statistics.steps
+        before = self.rows.cells(self.rows.prior, steps.keys)
+        after = self._cells
+        is_free = before.own > 0
+        opens_row = (np.diff(steps.keys // len(self.rows.labels), prepend=-1) > 0) & (before.total > 0)
+        return float(
+            (special.gammaln(after.own[is_free]) - special.gammaln(before.own[is_free])).sum()
+            - (special.gammaln(after.total[opens_row]) - special.gammaln(before.total[opens_row])).sum()
+            + self.alpha * steps.counts @ np.log(before.factor)
         )
 
-    def _log_known(self, cells: Array) -> Array:
-        """Return the log of each fixed entry, or of the mass that a free entry takes its share of."""
-        known = self.fixed.flat[cells]
-        return np.log(np.where(np.isnan(known), self.left[cells // self.fixed.shape[1], 0], known))
+    def expected_log_likelihood(self, statistics: Counts) -> float:
+        return float(statistics.steps.counts @ self.at(statistics).mean_log())
 
-    def expected_log_likelihood(self, statistics: Any) -> float:
-        cells, counts = self.rows.locate(statistics)
-        own, totals = self.concentration.flat[cells], self.concentration.sum(1)[cells // self.fixed.shape[1]]
-        shares = special.digamma(own[own > 0]) - special.digamma(totals[own > 0])
-        return float(counts @ self._log_known(cells) + counts[own > 0] @ shares)
+    def divergence_from_flat(self) -> float:
+        """Return the KL divergence of the rows of `contexts` from those with concentration 1 in every free entry."""
+        concentration = self.concentration
+        sizes = np.count_nonzero(concentration, axis=1)
+        own = concentration[concentration > 0]
+        totals = concentration.sum(1)[sizes > 0]
+        sizes = sizes[sizes > 0]
+        of_rows = special.gammaln(totals) - special.gammaln(sizes) - (totals - sizes) * special.digamma(totals)
+        return float(of_rows.sum() + ((own - 1) * special.digamma(own) - special.gammaln(own)).sum())
 
     def sample(self, size: int, rng: np.random.Generator) -> Draws:
-        shape, free = (size, *self.fixed.shape), self.concentration > 0
-        weights = np.where(free, self.concentration, 1.0)  # a Gamma(a) is a Gamma(a + 1) times U^(1/a), taken in logs
-        logs = np.where(
-            free, np.log(rng.gamma(weights + 1, size=shape)) - rng.exponential(size=shape) / weights, -1e300
-        )
-        shares = np.maximum(special.softmax(logs, axis=2), 1e-300)
-        return {"transition": np.where(free, self.left * shares, self.fixed)}
+        return {"transition": sample_rows(*self.rows.own_table(self.weights), size, rng)}
 
     def marginal(self, name: str) -> ScaledBeta:
-        own = self.concentration
+        own, fixed = self.rows.own_table(self.weights)
+        left = 1 - np.nansum(fixed, axis=1, keepdims=True)
         rest = own.sum(1, keepdims=True) - own
         varies = (own > 0) & (rest > 0)
-        known = np.where(own > 0, self.left, self.fixed)
-        return ScaledBeta(np.where(varies, own, 1.0), np.where(varies, rest, 1.0), known * ~varies, self.left * varies)
+        known = np.where(own > 0, left, fixed)
+        return ScaledBeta(np.where(varies, own, 1.0), np.where(varies, rest, 1.0), known * ~varies, left * varies)
+
+
+def sample_rows(concentration: Array, known: Array, size: int, rng: np.random.Generator) -> Array:
+    """Draw Dirichlet rows (size, n, n_labels), whose free entries share what the `known` ones leave."""
+    shape = (size, *known.shape)
+    is_free = concentration > 0
+    weights = np.where(is_free, concentration, 1.0)  # a Gamma(a) is a Gamma(a + 1) times U^(1/a), taken in logs
+    logs = np.log(rng.gamma(weights + 1, size=shape)) - rng.exponential(size=shape) / weights
+    shares = np.maximum(special.softmax(np.where(is_free, logs, -1e300), axis=2), 1e-300)
+    return np.where(is_free, (1 - np.nansum(known, axis=1, keepdims=True)) * shares, known)
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,10 +72,7 @@ def rows_risk(posterior: Any, statistics: Counts, order: float, surprise: float,
 
 
 def _beliefs(law: Any, statistics: Counts) -> Beliefs:
-    cells = law.rows.locate(statistics)[0]
-    row = cells // law.fixed.shape[1]
-    own = law.concentration.flat[cells]
-    return Beliefs(own, law.concentration.sum(1)[row], np.where(own > 0, law.left[row, 0], law.fixed.flat[cells]))
+    return Beliefs(*law.at(statistics))
 
 
 def worst_risk(rows: Rows, beliefs: Beliefs, order: float, surprise: float) -> float:

@@ -49,6 +49,18 @@ class Runs:
         """Return the uncounted rows that have `depth` rows before them in their run."""
         return self.rows(*self.spans(depth))
 
+    def step_weights(self, depth: int) -> Array | None:
+        """Return the weight of each of `steps`, if there are weights."""
+        if self.weights is None:
+            return None
+        return self.weights.repeat(np.maximum(self.stops - np.maximum(self.starts + depth, self.fresh), 0))
+
+    def counted(self) -> "Runs":
+        """Return the runs as far as an earlier call of ``partial_fit`` saw them."""
+        kept = self.starts < self.fresh
+        stops = np.minimum(self.stops, self.fresh)[kept]
+        return Runs(self.values, self.offsets, self.starts[kept], stops, stops, self.opens[kept], self.labels)
+
     @staticmethod
     def rows(starts: Array, stops: Array) -> Array:
         """Return the rows of all the stretches ``starts[i]:stops[i]``."""
@@ -75,8 +87,12 @@ class Runs:
 
     def openings(self, length: int) -> Array:
         """Return the first `length` values (n, length, ...) of the sequences, if they were not counted before."""
+        return self.windows(self.starts[self.has_opening(length)] + length - 1, length)
+
+    def has_opening(self, length: int) -> Array:
+        """Tell which runs give one of the `openings`."""
         ends = self.starts + length
-        return self.windows(ends[self.opens & (self.fresh < ends) & (ends <= self.stops)] - 1, length)
+        return self.opens & (self.fresh < ends) & (ends <= self.stops)
 
     def origins(self, depth: int) -> Array:
         """Return the value from which each run takes its first step of this depth, if it was not counted before."""

@@ -7,18 +7,22 @@ import numpy as np
 from scipy.special import betaln, gammaln
 
 from skmarkov._sequences import Table
+from skmarkov._sequences.columns import show
 from skmarkov._typing import Array
 from skmarkov.models.autoregression import Autoregression
 from skmarkov.models.base import ChainModel, Settings
 from skmarkov.models.birth_death import BirthDeath
 from skmarkov.models.categorical import CategoricalChain
+from skmarkov.models.conjugate import DirichletRows
 from skmarkov.models.graph import MAX_ENTRIES
 from skmarkov.models.linear import ConjugateAutoregression
 from skmarkov.models.linear_priors import conjugate_prior
 from skmarkov.models.moments import Moments
 from skmarkov.models.runs import Cuts
 
-MAX_CODES = 20  # up to this many whole numbers are never taken for measurements
+MAX_CODES = 20  # up to this many whole numbers are never taken for measurements, if they recur
+_FEWEST_SINGLES = 4  # values seen once, which show that more are to come if they also make up this share of the rows:
+_SHARE_OF_SINGLES = 0.2
 MAX_SEAMS = 2
 _GLANCE = 1024
 
@@ -42,13 +46,43 @@ def choose_model(table: Table, settings: Settings) -> Choice:
     if len(candidates) == 1:
         return Choice(candidates[0]())
     price, plain = float(np.log(len(candidates))), Settings(settings.order)
-    if len(table.labels(0)) <= MAX_CODES:
+    if _are_codes(table):
         candidates.remove(Autoregression)
     if settings.order != 1 or not _may_be_a_walk(table):
         candidates.remove(BirthDeath)
     best = candidates[0] if len(candidates) == 1 else max(candidates, key=lambda kind: _EVIDENCE[kind](table, plain))
     # A categorical chain holds every birth-death chain, and densities are no rivals of masses.
     return Choice(best(), (CategoricalChain(),) * (best is BirthDeath), price)
+
+
+def _are_codes(table: Table) -> bool:
+    """Tell whether one column of whole numbers has few values, which recur."""
+    labels = table.labels(0)
+    if len(labels) > MAX_CODES:
+        return False
+    if len(labels) <= _SHARE_OF_SINGLES * table.n_rows:
+        return True
+    codes = table.codes(0, labels)
+    counts = np.bincount(codes[codes >= 0])
+    n_singles = np.count_nonzero(counts == 1)
+    return bool(n_singles < _FEWEST_SINGLES or n_singles <= _SHARE_OF_SINGLES * counts.sum())
+
+
+def check_still_labels(model: ChainModel, table: Table) -> None:
+    """Refuse measurements in a stream whose first rows were taken for labels."""
+    if not isinstance(model, CategoricalChain) or table.kinds == ("label",):
+        return
+    if table.kinds == ("integer",):
+        n_labels = len(model.states_) + len(new := table.unseen(0, model.states_))
+        if not new or n_labels <= max(MAX_CODES, 2 * len(model.first_states_)):
+            return
+        if not isinstance(choose_model(table, Settings(model.settings_.order)).model, Autoregression):
+            return
+    raise ValueError(
+        f"The first call of partial_fit saw only the whole numbers {show(model.first_states_)} and took them for "
+        "labels, but X looks like measurements. Start again with model='autoregressive', or with model='categorical' "
+        "if they are labels."
+    )
 
 
 def _may_be_a_walk(table: Table) -> bool:
@@ -73,11 +107,17 @@ def _categorical_evidence(table: Table, settings: Settings) -> float:
     if n_labels**2 > MAX_ENTRIES or n_labels ** (settings.order + 1) >= 2**62:
         return -np.inf
     model = CategoricalChain().prepare(table, settings)
-    steps = model.summarise(model.runs(table, Cuts(table.offsets), training=True), settings.order, False).steps
+    runs = model.runs(table, Cuts(table.offsets), training=True)
+    statistics = model.certifiable(model.summarise(runs, settings.order, False))
+    steps = statistics.steps
     rows = np.unique(steps.keys // n_labels, return_inverse=True)[1]
+    evidence = _log_flat_dirichlet(steps.counts, np.bincount(rows, steps.counts), n_labels)
+    if n_labels > MAX_CODES:  # the flat prior would hide that the chain is sticky or sparse
+        model.adapt(statistics)
+        evidence = max(evidence, DirichletRows(model.rows_, statistics, 1.0).log_evidence - model.price())
     n_cells = np.ptp(table.labels(0)) / _cell(table) + 1  # the other models can give any of them; we must name ours
     naming = -np.log(n_cells + 1) - betaln(n_labels + 1, n_cells - n_labels + 1)
-    return _log_flat_dirichlet(steps.counts, np.bincount(rows, steps.counts), n_labels) - naming
+    return evidence - naming
 
 
 def _birth_death_evidence(table: Table, settings: Settings) -> float:
