@@ -7,7 +7,7 @@ import pytest
 from hidden_oracles import covers, log_partition, regimes, sticky
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 
 from skmarkov import GibbsPosteriorSFT, losses
@@ -110,10 +110,9 @@ def test_too_many_states_lower_the_evidence():
     assert model.converged_ == (model.posterior_.ess >= 1000)
 
 
-def test_untrustworthy_draws_warn():
-    with pytest.warns(ConvergenceWarning, match="method='sample'"):
-        model = fit(X[:60], n_components=5, method="vb")
-    assert not model.converged_
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_untrustworthy_approximation_gives_way_to_sampling():
+    assert fit(X[:60], n_components=5, method="vb").method_ == "sample"
 
 
 def test_gaps_are_summed_over():

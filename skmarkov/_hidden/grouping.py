@@ -8,6 +8,7 @@ from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
 from skmarkov._draws import take
 from skmarkov._hidden.guesses import main_axis, smoothed
@@ -18,23 +19,33 @@ from skmarkov._typing import Array, Draws
 
 _WIDTHS = (8, 32, 128, 512)  # of the stretches that are tested for misfit
 _ALARM = 5.0  # standard errors
+_DIFFUSE = 0.25  # excess variance of the stretches, below which it is the test's own error
 _WILD = 20.0  # standard deviations of a row's loss: 5.4 of a normal value
 _STEP_INFLATION = 1.17  # of the spread of a sum of steps, since neighbouring steps share a row
 _LEAST_ROWS = 8  # of a symbol that may be split
-_SURE = 0.7  # the share of a symbol's rows that a second path gives it too
+_SLIGHT = 0.1  # of the mean number of rows of a symbol
+_VAGUE = 0.25  # the share of a symbol's rows that a second path gives to one other
+_STRETCH = 16  # rows that stay together when the data are halved at random
 _N_CUTS = 8
-_CUT_STEPS = 4
+_CUT_STEPS = 5
 _TWO_SIDES = Trellis.of(np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), np.arange(2))
 
 
+class Removal(NamedTuple):
+    """Giving up the symbol `freed` costs some nats, and leaves the guess `without` (n,)."""
+
+    cost: float
+    freed: int
+    without: Array
+
+
 class Move(NamedTuple):
-    """Give up the symbol `freed`, which leaves the guess `without` (n,), and use it for one `side` (n,) of `split`."""
+    """A `removal`, whose freed symbol then takes one `side` (n,) of the rows of `split`."""
 
     profit: float
     split: int
     side: Array
-    freed: int
-    without: Array
+    removal: Removal
 
 
 class Grouping:
@@ -46,19 +57,26 @@ class Grouping:
     def __init__(self, model: HiddenModel, point: Array, data: Observations, rng: np.random.Generator) -> None:
         self.model = model
         self.data = data
+        self.rng = rng
         self.draws = model.space.constrain(point[None])
         states, other_states = model.recursion(self.draws, data).draw_paths(np.zeros(2, np.intp), rng)[0].T
         self.symbols = model.symbol[states]
-        self._is_repeated = self.symbols == model.symbol[other_states]
+        self._other_symbols = model.symbol[other_states]
         self.windows = model.window[states]
         self.surprise = self._own_losses(self.draws)[:, 0]
 
     @property
     def has_vague_symbol(self) -> bool:
-        """Whether some symbol has hardly any rows, or shares many with others, as a wasted one does."""
-        counts = np.bincount(self.symbols, minlength=self.model.n_symbols)
-        repeats = np.bincount(self.symbols, self._is_repeated, self.model.n_symbols)
-        return bool(np.any(repeats < np.maximum(_SURE * counts, _LEAST_ROWS)))
+        """Whether some symbol has hardly any rows, or shares many with one other, as a wasted symbol does."""
+        pairs = self._pairs(self.symbols, self._other_symbols)
+        counts = pairs.sum(1)
+        np.fill_diagonal(pairs, 0)
+        return bool(np.any((counts < max(_LEAST_ROWS, _SLIGHT * counts.mean())) | (pairs.max(1) > _VAGUE * counts)))
+
+    def _pairs(self, first: Array, second: Array) -> Array:
+        """Count (K, K) the pairs of symbols."""
+        size = self.model.n_symbols
+        return np.bincount(size * first + second, minlength=size**2).reshape(size, size)
 
     def _own_losses(self, draws: Draws) -> Array:
         """Return each row's loss (n, m) under its own window."""
@@ -103,7 +121,7 @@ class Grouping:
         of_visits = np.transpose([of_windows[:, last == k].min(1, initial=1e100) for k in range(size)])
         is_own = owners[:, None] == np.arange(size)
         of_others = np.where(is_own, np.inf, of_visits)
-        moves = 0.5 + np.bincount(size * self.symbols[:-1] + self.symbols[1:], minlength=size**2).reshape(size, size)
+        moves = 0.5 + self._pairs(self.symbols[:-1], self.symbols[1:])
         of_moves = -np.log(moves / moves.sum(1, keepdims=True))
         of_joins = of_moves[np.roll(owners, 1)] + of_moves.T[np.roll(owners, -1)]
         heirs = (of_others + of_joins).argmin(1).repeat(np.diff(begins, append=len(self.symbols)))
@@ -118,11 +136,14 @@ class Grouping:
         size = self.model.n_symbols
         members = {k: np.flatnonzero(self.symbols == k) for k in range(size)}
         members = {k: rows for k, rows in members.items() if len(rows) >= _LEAST_ROWS}
+        is_own = self.symbols[:, None, None] == np.arange(size)[:, None]
+        halves = self.rng.random((len(points) // _STRETCH + 1, 2 * _N_CUTS)) < 0.5
+        halves[:, 0] = True
+        of_halves = self._own_losses(self._fitted(is_own * halves.repeat(_STRETCH, axis=0)[: len(points), None] * 1.0))
+        whole = of_halves[:, 0]
         sides = np.zeros((len(points), _N_CUTS))
         for rows in members.values():
-            sides[rows] = _cuts(points, rows, self.surprise[rows])
-        is_own = self.symbols[:, None, None] == np.arange(size)[:, None]
-        whole = self._own_losses(self._fitted(is_own.astype(float)))[:, 0]
+            sides[rows] = _cuts(points, rows, whole[rows], of_halves[rows, 1:] - whole[rows, None])
         gains = np.full((size, _N_CUTS), -np.inf)
         for _ in range(_CUT_STEPS):
             losses = self._own_losses(self._fitted(is_own * np.hstack([1 - sides, sides])[:, None]))
@@ -130,22 +151,23 @@ class Grouping:
                 begins_visit = self.data.restart[rows] | (np.diff(rows, prepend=-2) > 1)
                 evidence, sides[rows] = _two_states(losses[rows].reshape(-1, 2, _N_CUTS), sides[rows], begins_visit)
                 gains[k] = evidence + whole[rows].sum()
-        return np.nan_to_num(gains, nan=-np.inf), sides > 0.5
+        return np.fmax(gains, -np.inf), sides > 0.5
 
-    def after(self, moves: list[Move], count: int) -> list[Array]:
-        """Return up to `count` guesses (n,): after each of the first moves, and after all that profit and agree."""
+    def after(self, moves: list[Move], count: int) -> Array:
+        """Return up to `count` guesses (n, m): after all moves that profit and agree, and after each of the first."""
         together = self.symbols
         touched: set[int] = set()
         for move in takewhile(lambda move: move.profit > 0, moves):
-            heirs = move.without[self.symbols == move.freed]
-            if touched.isdisjoint([move.split, move.freed, *np.unique(heirs)]):
+            _, freed, without = move.removal
+            if touched.isdisjoint([move.split, freed, *np.unique(without[self.symbols == freed])]):
                 guess = self._after(move)
                 together = np.where(guess != self.symbols, guess, together)
-                touched |= {move.split, move.freed}
-        return ([together] * (len(touched) > 2) + [self._after(move) for move in moves[:count]])[:count]
+                touched |= {move.split, freed}
+        guesses = [together] * (len(touched) > 2) + [self._after(move) for move in moves[:count]]
+        return np.transpose(guesses[:count])
 
     def _after(self, move: Move) -> Array:
-        return np.where((self.symbols == move.split) & move.side, move.freed, move.without)
+        return np.where((self.symbols == move.split) & move.side, move.removal.freed, move.removal.without)
 
     def _fitted(self, weights: Array) -> Draws:
         """Return the parameters with the loss's fitted to each of the weightings (n, K, m)."""
@@ -162,26 +184,36 @@ def _scan(series: Array) -> Iterator[tuple[Array, Array]]:
     for width in _WIDTHS:
         ends = sums[:: width // 2]
         errors = abs(ends[2:] - ends[:-2]) / np.sqrt(width)
-        is_diffuse = np.sum(errors**2 - 1) > _ALARM * np.sqrt(3 * len(errors))
-        stretches = np.flatnonzero(errors > (_ALARM / 2 if is_diffuse else _ALARM))
+        is_diffuse = np.sum(errors**2 - 1) > max(_ALARM * np.sqrt(3 * len(errors)), _DIFFUSE * len(errors))
+        alarm = max(_ALARM, 1.5 + np.sqrt(2 * np.log1p(len(errors))))  # well past the greatest by chance
+        stretches = np.flatnonzero(errors > (_ALARM / 2 if is_diffuse else alarm))
         yield (stretches + 1) * (width // 2), errors[stretches]
 
 
-def _cuts(points: Array, rows: Array, surprise: Array) -> Array:
-    """Cut some rows by value, by loss, by their surroundings and by their neighbours: (len(rows), cuts) of Booleans."""
-    offsets = points[rows] - np.median(points[rows], axis=0)
-    own = np.clip(offsets / (abs(offsets).mean(0) + 1e-300), -4, 4)
-    rank = (np.argsort(np.argsort(surprise, kind="stable")) + 0.5) / len(rows) - 0.5
-    persistence = own * np.roll(own, 1, axis=0) / 2
+def _cuts(points: Array, rows: Array, surprise: Array, scores: Array) -> Array:
+    """Cut some rows in two: (len(rows), cuts) of Booleans.
+
+    `scores` (len(rows), m) is how their losses change when the parameters are fitted to random halves of the data.
+    Rows of one regime change together, whatever the loss.
+    """
+    own = points[rows]
+    scores = np.nan_to_num(scores, posinf=0, neginf=0)
+    scores = np.tanh(scores / (3 * abs(scores).mean() + 1e-300))
     visit = np.cumsum(np.diff(rows, prepend=rows[0]) > 1)
     before = rows[np.searchsorted(visit, visit)] - 1
     after = (rows[np.searchsorted(visit, visit, side="right") - 1] + 1) % len(points)
-    neighbours = np.hstack([points[before], points[after]])
-    far = main_axis(smoothed(np.c_[own, 4 * rank, persistence], 25))
-    is_odd = far * np.sign(far[abs(far).argmax()]) > 0.75 * abs(far).max()
-    by_axis = [main_axis(cloud) > 0 for cloud in (offsets, smoothed(own, 4), smoothed(persistence, 25), neighbours)]
-    by_loss = [smoothed(rank, 10) > 0, rank > 0.47]
-    return np.transpose([*by_axis, far > 0, is_odd, *by_loss])
+    clouds = [own, np.hstack([points[before], points[after]]), *(smoothed(scores, width) for width in (3, 10, 30))]
+    rank = _ranks(surprise)
+    unrest = _ranks(np.linalg.norm(own - np.roll(own, 1, axis=0), axis=1))
+    traits = smoothed(np.c_[rank, unrest, _ranks(main_axis(own))], 20)
+    oddest = np.unravel_index(abs(traits).argmax(), traits.shape)
+    is_odd = traits[:, oddest[1]] * np.sign(traits[oddest]) >= 0.7 * abs(traits[oddest])
+    return np.transpose([*(main_axis(cloud) > 0 for cloud in clouds), is_odd, smoothed(rank, 8) > 0, rank > 0.47])
+
+
+def _ranks(values: Array) -> Array:
+    """Return ranks (n,) scaled to lie between -1/2 and 1/2."""
+    return (rankdata(values) - 0.5) / len(values) - 0.5
 
 
 def _two_states(losses: Array, sides: Array, restart: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """The search for the posterior's modes: EM from many guesses at once, on a subsample first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from skmarkov._draws import take
 from skmarkov._hidden import guesses
 from skmarkov._hidden.atoms import posterior_modes
 from skmarkov._hidden.gradients import Gradient
-from skmarkov._hidden.grouping import Grouping, Move
+from skmarkov._hidden.grouping import Grouping, Move, Removal
 from skmarkov._hidden.model import Expectations, HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.symmetry import Symmetry
@@ -21,12 +21,14 @@ _TIE = 2.0  # nats within which two climbs have reached one height
 _N_CONVINCING = 4  # climbs that must tie for the search to look no further, unless the fit shows misfit
 _MAX_RESTARTS = 3
 _DOUBT = 12.0  # nats that a path pays for each row in which it leaves a guess
+_WORTH_A_ROUND = 4.0  # nats
 _N_MOVES = 8
 _CHEAP = 30.0  # nats of cost below which a move is tried whatever it promises
 _OPTIMISM = 3.0  # further nats of cost for each that it promises, since EM improves on both
 _MAX_MENDED = 2**18  # rows times symbols
 _MAX_SCREENED = 30  # coordinates
 _MAX_POINTS = 5
+_LEAST_GAIN_A_ROW = 2e-5
 _MAX_STEPS = 100
 _MAX_WEIGHTS = 2**24
 
@@ -44,7 +46,7 @@ class Climbers(NamedTuple):
 
     @property
     def best(self) -> float:
-        return self.values[0]
+        return float(self.values[0])
 
     @property
     def n_at_top(self) -> int:
@@ -97,7 +99,8 @@ class Search:
         size = self.model.n_symbols
         points = guesses.features(data.rows[:, 0], is_label, size, self.rng)
         found = self._from_guesses(guesses.first_guesses(points, data.restart, size, self.rng), data)
-        for _ in range(_MAX_RESTARTS if is_label.any() or not self.model.has_symbol_parameters else 0):
+        is_rugged = is_label.any() or self.model.loss.n_lags or not self.model.has_symbol_parameters
+        for _ in range(_MAX_RESTARTS if is_rugged else 0):
             if found.n_at_top >= _N_CONVINCING or self.is_stopped or not np.isfinite(found.values[0]):
                 break
             found |= self._from_guesses(guesses.further_guesses(points, data.restart, size, self.rng), data, found.best)
@@ -137,31 +140,51 @@ class Search:
         points = guesses.features(data.rows[:, 0], is_label, size, self.rng)
         for _ in range(2 * size):
             best = found.best
-            grouping = Grouping(self.model, found.points[0], data, self.rng)
-            if self._can_regroup and (regrouped := self._regrouped(grouping, points, data)):
-                found |= self._from_guesses(np.transpose(regrouped), data, best)
-            if not self.symmetry.is_full:
-                found |= self._from_guesses(guesses.renamed(grouping.symbols, size, self.rng), data, best)
-            if found.best < best + _TIE or self.is_stopped:
+            for options in self._rearrangements(found.points[0], points, data):
+                found |= self._from_guesses(options, data, best)
+                if found.best > best + _WORTH_A_ROUND:
+                    break
+            self.is_confirmed &= found.best < best + _TIE
+            if found.best < best + _WORTH_A_ROUND or self.is_stopped:
                 break
-            self.is_confirmed = False
         return found
 
-    def _regrouped(self, grouping: Grouping, points: Array, data: Observations) -> list[Array]:
-        """Return the likeliest guesses (n,) that give up one symbol and use it to split another."""
+    def _rearrangements(self, point: Array, points: Array, data: Observations) -> Iterator[Array]:
+        """Yield batches of guesses (n, m) that may lead higher than a point, the likeliest first."""
+        grouping = Grouping(self.model, point, data, self.rng)
+        if not self.symmetry.is_full:
+            yield guesses.renamed(grouping.symbols, self.model.n_symbols, self.rng)
+        if not self._can_regroup:
+            return
+        removals = self._removals(grouping, data)
+        yield from self._regrouped(grouping, removals, points)
+        if removals[0].cost < _CHEAP:  # a wasted symbol may hold part of the missing regime, and so hide it
+            leaner = self._fit_guesses(removals[0].without[:, None], data)
+            grouping = Grouping(self.model, leaner[0], data, self.rng)
+            without = np.where(grouping.symbols == removals[0].freed, removals[0].without, grouping.symbols)
+            yield from self._regrouped(grouping, [removals[0]._replace(without=without)], points)
+
+    def _removals(self, grouping: Grouping, data: Observations) -> list[Removal]:
+        """Return the ways to give up a symbol, the cheapest first."""
+        freed, without = grouping.removals(_N_MOVES - 1)
+        heights = self.model.log_posterior(data)(self._fit_guesses(np.c_[without, grouping.symbols], data))
+        costs = heights[-1] - np.maximum(heights[:-1], -1e300)
+        return [Removal(costs[i], freed[i], without[:, i]) for i in np.argsort(costs)]
+
+    def _regrouped(self, grouping: Grouping, removals: list[Removal], points: Array) -> Iterator[Array]:
+        """Yield the likeliest guesses (n, m) that give up one symbol and use it to split another, if there are any."""
         gains, sides = grouping.splits(points)
         gains -= self._n_own_parameters / 2  # what a split gains by chance
-        removed, without = grouping.removals(_N_MOVES - 1)
-        heights = self.model.log_posterior(data)(self._fit_guesses(np.c_[without, grouping.symbols], data))
-        costs = np.where(np.isfinite(heights[:-1]), heights[-1] - np.maximum(heights[:-1], -1e300), np.inf)
         moves = [
-            Move(gains[split, cut] - cost, split, sides[:, cut], freed, guess)
+            Move(gain - removal.cost, split, sides[:, cut], removal)
             for split in range(len(gains))
-            for cut in np.argsort(-gains[split])[:2]
-            for freed, guess, cost in zip(removed, without.T, costs, strict=True)
-            if split != freed and gains[split, cut] > -np.inf and cost < _CHEAP + _OPTIMISM * max(gains[split, cut], 0)
+            for cut in np.argsort(-gains[split])[: max(2, _N_MOVES // (len(gains) * len(removals)))]
+            for removal in removals
+            if (gain := gains[split, cut]) > -np.inf and split != removal.freed
+            if removal.cost < _CHEAP + _OPTIMISM * max(gain, 0)
         ]
-        return grouping.after(sorted(moves, key=lambda move: -move.profit), _N_MOVES)
+        if moves:
+            yield grouping.after(sorted(moves, key=lambda move: -move.profit), _N_MOVES)
 
     @property
     def _n_own_parameters(self) -> float:
@@ -190,7 +213,8 @@ class Search:
         return found
 
     def _from_guesses(self, symbols: Array, data: Observations, rival: float = -np.inf) -> Climbers:
-        return self.climb(self._fit_guesses(symbols, data), data, rival)
+        least_gain = max(0.1, _LEAST_GAIN_A_ROW * len(data.rows))
+        return self.climb(self._fit_guesses(symbols, data), data, rival, least_gain)
 
     def _fit_guesses(self, symbols: Array, data: Observations) -> Array:
         """Make the guesses (n, m) agree with the shift and with all that is known, and return a point for each."""
@@ -211,25 +235,32 @@ class Search:
         return self.space.unconstrain(draws | estimate)
 
     def climb(self, points: Array, data: Observations, rival: float = -np.inf, least_gain: float = 0.1) -> Climbers:
-        """Take EM steps from each point until it stops gaining, or cannot hope to come near the best or a `rival`."""
-        best = points.copy()
+        """Take EM steps from each point until it stops gaining, or cannot hope to come near the best or a `rival`.
+
+        EM heeds the prior only roughly, so a gain in log Z counts too: climbs to one mode then end at one height.
+        """
+        reached = points.copy()
         values = np.full(len(points), -np.inf)
+        log_partitions = np.full(len(points), -np.inf)
         active = np.arange(len(points))
         for step in range(_MAX_STEPS):
             draws = self.space.constrain(points)
             expected = self.model.expectations(self.model.recursion(draws, data))
             heights = expected.log_partition + self.space.log_density(points)
-            is_higher = heights > values[active]
-            gains = np.subtract(heights, values[active], where=is_higher, out=np.zeros(len(active)))
-            best[active[is_higher]] = points[is_higher]
-            values[active[is_higher]] = heights[is_higher]
-            lag = max(rival, values.max()) - values[active] if is_higher.any() else gains
-            goes_on = (gains > least_gain) & (min(_MAX_STEPS - step, 40) * gains > lag - _MARGIN / 3)
+            with np.errstate(invalid="ignore"):  # an impossible point gains NaN
+                gains = np.maximum(heights - values[active], expected.log_partition - log_partitions[active])
+                has_gained = (gains > 0) & (heights > -np.inf)
+                reached[active[has_gained]] = points[has_gained]
+                values[active[has_gained]] = heights[has_gained]
+                log_partitions[active[has_gained]] = expected.log_partition[has_gained]
+                lag = max(rival, values.max()) - values[active]
+            has_hope = min(_MAX_STEPS - step, 40) * gains > lag - _MARGIN / 3
+            goes_on = has_gained & (gains > least_gain) & has_hope
             if not len(active := active[goes_on]):
                 break
             points = self._maximise(draws, expected, data)[goes_on]
         self.is_stopped |= bool(self.report("search"))
-        return Climbers.ranked(best, values)
+        return Climbers.ranked(reached, values)
 
     def _memberships(self, points: Array, data: Observations) -> Array:
         return self.model.expectations(self.model.recursion(self.space.constrain(points), data)).weights
