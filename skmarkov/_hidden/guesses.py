@@ -78,7 +78,7 @@ def further_guesses(points: Array, restart: Array, n_symbols: int, rng: np.rando
     for guess in guesses:  # EM is slow to give a symbol a label that it has never had
         is_blurred = rng.random(len(guess)) < 0.2
         guess[is_blurred] = rng.integers(n_symbols, size=is_blurred.sum())
-    guesses.append(_clusters(smoothed(np.hstack([tame, _unrest(points)]), rng.integers(5, 30)), n_symbols, rng))
+    guesses.append(_clusters(smoothed(np.hstack([tame, _unrest(points)]), int(rng.integers(5, 30))), n_symbols, rng))
     stretch = np.cumsum(restart) if restart.sum() > n_symbols else np.arange(len(points)) // 20
     guesses.append(rng.integers(n_symbols, size=stretch[-1] + 1)[stretch])
     return np.transpose(guesses)

@@ -9,6 +9,7 @@ from skmarkov._typing import Array
 
 _ROWS_READ = 8192
 _REACHED_SHARE = 0.98
+_FAR = 6.0  # spreads; normal data reach 2.3
 _MAX_REACH = 2**20
 
 
@@ -32,7 +33,7 @@ class Units(NamedTuple):
     spread_price, centre_price, resolution_price : float
         Nats to pay for using each. The last two presume the first.
     reach : ndarray of shape (n_columns,)
-        The power of 2 by which `spread` must grow for a few of it to take in all but the farthest 2% of the values.
+        The power of 2 by which `spread` must grow to take in all but the farthest 2% of the values.
         It is 1 unless some regime lies far from the rest, or is far wider. `centre_price` pays for it.
     """
 
@@ -52,7 +53,7 @@ class Units(NamedTuple):
         spread = 2 ** (quarters / 4)
         multiples = np.round(median / spread)
         halvings = np.clip(np.round(np.log2(4 * spread / gap)), 2, 30)
-        doublings = np.round(np.log2(np.clip(far / (4 * spread), 1, _MAX_REACH)))
+        doublings = np.round(np.log2(np.where(far > _FAR * spread, np.minimum(far / spread, _MAX_REACH), 1)))
         return cls(
             spread=spread,
             centre=multiples * spread,
