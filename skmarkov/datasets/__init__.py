@@ -5,7 +5,7 @@ Every loader returns a :class:`~sklearn.utils.Bunch` with these entries:
 data : ndarray or pandas.DataFrame of shape (n_steps, n_variables)
     One sequence, oldest first. A frame is indexed by `time`.
 time : ndarray of shape (n_steps,)
-    Years, or positions in a genome. A quarter is the year at which it starts, so 1954.5 is 1954 Q3.
+    Years, or positions in a genome. A quarter or a month is the year at which it starts, so 1954.5 is 1954 Q3.
 feature_names : list of str
     The name of each column.
 DESCR : str
@@ -15,19 +15,23 @@ DESCR : str
 from skmarkov.datasets._loaders import (
     load_earthquakes,
     load_fedfunds,
+    load_filardo,
     load_hamilton_gnp,
     load_lambda_phage,
     load_nile,
     load_sunspots,
+    load_taylor_rule,
     load_us_macro,
 )
 
 __all__ = [
     "load_earthquakes",
     "load_fedfunds",
+    "load_filardo",
     "load_hamilton_gnp",
     "load_lambda_phage",
     "load_nile",
     "load_sunspots",
+    "load_taylor_rule",
     "load_us_macro",
 ]

@@ -48,6 +48,38 @@ def load_fedfunds(*, as_frame: bool = False) -> Bunch:
     return _load_csv("fedfunds", np.float64, as_frame)
 
 
+def load_taylor_rule(*, as_frame: bool = False) -> Bunch:
+    """Load the quarterly US federal funds rate with its last value, the output gap and inflation, 1955 to 2010.
+
+    Parameters
+    ----------
+    as_frame : bool, default=False
+        Return `data` as a pandas frame indexed by `time`. This needs pandas.
+
+    Returns
+    -------
+    Bunch
+        `data` (floats of shape (222, 4)), `time` (years, in steps of 0.25), `feature_names` and `DESCR`.
+    """
+    return _load_csv("taylor_rule", np.float64, as_frame)
+
+
+def load_filardo(*, as_frame: bool = False) -> Bunch:
+    """Load the monthly growth of US industrial production and of a leading indicator, 1948 to 1991.
+
+    Parameters
+    ----------
+    as_frame : bool, default=False
+        Return `data` as a pandas frame indexed by `time`. This needs pandas.
+
+    Returns
+    -------
+    Bunch
+        `data` (floats of shape (518, 2)), `time` (years, in steps of 1/12), `feature_names` and `DESCR`.
+    """
+    return _load_csv("filardo", np.float64, as_frame)
+
+
 def load_hamilton_gnp(*, as_frame: bool = False) -> Bunch:
     """Load the quarterly growth of US real GNP, 1951 to 1984.
 
@@ -140,8 +172,11 @@ def _load_csv(name: str, dtype: type, as_frame: bool) -> Bunch:
 
 
 def _year(text: str) -> float:
-    year, _, quarter = text.partition("Q")
-    return int(year) + (int(quarter) - 1) / 4 if quarter else int(year)
+    for separator, parts in ("Q", 4), ("-", 12):
+        year, _, part = text.partition(separator)
+        if part:
+            return int(year) + (int(part) - 1) / parts
+    return int(text)
 
 
 def _bunch(name: str, header: list[str], time: Array, values: Array, as_frame: bool) -> Bunch:
