@@ -95,7 +95,11 @@ class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
         return table
 
     def _table(self, X: Any) -> Table:
-        return read(X, self.sequence_column, self.covariates, self.time_column, self.step)
+        return read(X, self.sequence_column, self.covariates, self.time_column, self.step, self._loss_inputs())
+
+    def _loss_inputs(self) -> list[Any]:
+        """Return the columns, beside `covariates`, that the model reads and does not explain."""
+        return []
 
     def _rng(self, random_state: Seed = None) -> np.random.Generator:
         return np.random.default_rng(self.random_state if random_state is None else random_state)

@@ -101,8 +101,9 @@ class Labels:
         return replace(self, index=self.index[rows])
 
     def levels(self) -> Array:
-        """Return the labels in the order of the user's categories, if there is one."""
-        return self.labels[np.argsort(self.positions(self.listed), kind="stable")]
+        """Return the labels that occur, in the order of the user's categories if there is one."""
+        order = np.argsort(self.positions(self.listed), kind="stable")
+        return self.labels[order[np.isin(order, self.index)]]
 
     def positions(self, labels: Any) -> Array:
         """Return where each of this column's labels stands in `labels`, or `len(labels)` if it is not there."""

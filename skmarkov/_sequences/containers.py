@@ -21,14 +21,14 @@ from skmarkov._sequences.cells import (
 from skmarkov._sequences.clock import Clock, Step, as_times, series_times
 from skmarkov._sequences.columns import Column
 from skmarkov._sequences.layout import Layout
-from skmarkov._sequences.roles import column_keys, find_columns, select
+from skmarkov._sequences.roles import as_list, column_keys, find_columns, select
 from skmarkov._sequences.table import Table
 from skmarkov._sequences.times import check_order, time_index
 from skmarkov._typing import Array
 
 
 def read(
-    X: Any, sequence_column: Hashable | None = None, covariates: Any = None, time_column: Any = None, step: Any = None
+    X: Any, sequence_column: Hashable | None = None, covariates: Any = None, time_column: Any = None, step: Any = None, inputs: Any = None
 ) -> Table:
     """Read one sequence or several, without changing X.
 
@@ -45,6 +45,8 @@ def read(
         The column that says when each row was seen.
     step : float, timedelta or str, optional
         The spacing of a grid of times, on which each skipped step gets a row of gaps.
+    inputs : list of str or int, optional
+        The columns that a loss reads as inputs. They may be among `covariates`.
 
     Returns
     -------
@@ -56,10 +58,10 @@ def read(
         X = as_array(X, "X")
     if step is not None and time_column is None:
         raise ValueError("`step` is the spacing of the times in `time_column`, which is not set.")
-    if sequence_column is None and covariates is None and time_column is None:
+    if sequence_column is None and covariates is None and time_column is None and not inputs:
         table = Table(*_cells(X, "X"), _header(X))
     else:
-        table = _read_roles(X, sequence_column, covariates, time_column, None if step is None else Step.of(step))
+        table = _read_roles(X, sequence_column, covariates, inputs, time_column, None if step is None else Step.of(step))
     if time_column is None:
         table.indexes = _time_indexes(X, table.layout)
     return table
@@ -102,7 +104,7 @@ def _time_indexes(X: Any, layout: Layout) -> list[Any]:
     return list(indexes.values()) if len(indexes) == len(X) else []
 
 
-def _read_roles(X: Any, sequence_column: Any, covariates: Any, time_column: Any, step: Step | None) -> Table:
+def _read_roles(X: Any, sequence_column: Any, covariates: Any, of_loss: Any, time_column: Any, step: Step | None) -> Table:
     if sequence_column is not None and not is_frame(X):
         raise ValueError(
             f"sequence_column={sequence_column!r} needs X to be one data frame, not a {type(X).__name__}. Leave it as "
@@ -111,7 +113,7 @@ def _read_roles(X: Any, sequence_column: Any, covariates: Any, time_column: Any,
     keys = column_keys(X)
     id_at = _find_one(sequence_column, keys, "sequence_column")
     time_at = _find_one(time_column, keys, "time_column")
-    inputs_at = find_columns(covariates, keys, "covariates")
+    inputs_at = find_columns([*as_list(covariates), *as_list(of_loss)], keys, "covariates")
     own = [position for position in range(len(keys)) if position not in {id_at, time_at, *inputs_at}]
     if not own:
         raise ValueError(f"X holds only its sequence column, times or covariates, {keys}. It needs a variable too.")
@@ -134,7 +136,9 @@ def _read_roles(X: Any, sequence_column: Any, covariates: Any, time_column: Any,
 
     table = Table(cells, layout, header)
     table.id_column = id_column
-    table.covariates = Table(inputs, layout.carried()) if inputs_at else None
+    table.keys = keys
+    table.inputs = dict(zip(inputs_at, zip(inputs.names or (), inputs.columns, strict=True), strict=True))
+    table.covariates = table.inputs_named(covariates) if as_list(covariates) else None
     table.times = readings
     table.elapsed = elapsed
     return table

@@ -1,6 +1,6 @@
 """Code covariates as numbers, in the same way for every later table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,19 +26,24 @@ class Design:
         The labels of each, the reference first; None for numbers.
     mean, spread : ndarray of shape (n_coded,)
         Of the coded columns in training. The spread is the standard deviation, or 1 for a column of 0 and 1.
+    others : list of str
+        The inputs that other parts of the model read, whose values may come in the same dict.
     """
 
     covariates: list[str]
     levels: list[Array | None]
     mean: Array
     spread: Array
+    others: Sequence[str] = ()
 
     @classmethod
-    def of(cls, table: Table) -> "Design":
-        """Learn the coding from the covariates of the training data."""
-        levels = [column.levels() if isinstance(column, Labels) else None for column in table.columns]
-        design = cls(list(table.names or ()), levels, np.empty(0), np.empty(0))
-        coded = design.encode(table)
+    def of(cls, table: Table, is_needed: Array | None = None) -> "Design":
+        """Learn the coding from the covariates of the training data, or from the rows that need them."""
+        rows = np.arange(table.n_rows) if is_needed is None else np.flatnonzero(is_needed)
+        levels = [column.take(rows).levels() if isinstance(column, Labels) else None for column in table.columns]
+        names = list(table.names or ())
+        design = cls(names, levels, np.empty(0), np.empty(0), [name for name in table.all_inputs if name not in names])
+        coded = design.encode(table, is_needed)[rows]
         for column, block in zip(table.columns, design._blocks(coded), strict=True):
             if not np.ptp(block, axis=0).any():
                 raise ValueError(f"{column.title} has one value throughout, so it can show no effect. Leave it out.")
@@ -56,17 +61,21 @@ class Design:
             for suffix in ([""] if levels is None else [f"[{level}]" for level in levels[1:].tolist()])
         ]
 
-    def encode(self, table: Table) -> Array:
-        """Return the coded columns (n_rows, n_coded) of a table of covariates, in the user's units."""
+    def encode(self, table: Table, is_needed: Array | None = None) -> Array:
+        """Return the coded columns (n_rows, n_coded) in the user's units; NaN in the rows that do not need them."""
         check_numbers(table.n_rows * len(self.names), "Merge the rare labels of a covariate, or leave it out.")
-        for column in table.columns:
+        rows = np.arange(table.n_rows) if is_needed is None else np.flatnonzero(is_needed)
+        columns = [column.take(rows) for column in table.columns]
+        for column in columns:
             if (is_missing := column.missing()).any():
-                where = table.layout.describe(table.layout.source(is_missing.argmax()))
+                where = table.layout.describe(table.layout.source(rows[is_missing.argmax()]))
                 raise ValueError(
                     f"{column.title} is missing in {is_missing.sum()} row(s), first in {where}. A covariate needs a "
                     "value in every row: fill it in, for example from the row before."
                 )
-        return np.hstack([_coded(column, levels) for column, levels in zip(table.columns, self.levels, strict=True)])
+        coded = np.full((table.n_rows, len(self.names)), np.nan)
+        coded[rows] = np.hstack([_coded(column, levels) for column, levels in zip(columns, self.levels, strict=True)])
+        return coded
 
     def at(self, values: Any = None) -> Array:
         """Return the coded columns (n or 1, n_coded) for a dict of values or arrays. One left out takes its mean."""
@@ -76,12 +85,12 @@ class Design:
         """Return the coded columns (horizon, n_coded) of the next steps. One left out must be constant in `past`."""
         given = self._given(values)
         for name, block in zip(self.covariates, self._blocks(past), strict=True):
-            if name not in given and np.ptp(block, axis=0).any():
+            if name not in given and (not len(block) or np.ptp(block, axis=0).any()):
                 raise ValueError(
                     f"The covariate {name!r} changes along the sequence, so a forecast needs its future values: "
                     f"pass covariates={{{name!r}: ...}}, with one value or one for each of the {horizon} steps."
                 )
-        coded = self._completed(given, past[-1])
+        coded = self._completed(given, past[-1] if len(past) else self.mean)
         if len(coded) not in (1, horizon):
             raise ValueError(
                 f"covariates must have one value, or one for each of the {horizon} steps; got {len(coded)}."
@@ -97,18 +106,19 @@ class Design:
         """Return the values in a dict, a frame or an array, by covariate."""
         if values is None:
             return {}
+        known = [*self.covariates, *self.others]
         if is_frame(values := chunked(values)):
-            columns = nw.from_native(values, eager_only=True).iter_columns()
-            given = {str(column.name): column.to_native() for column in columns if str(column.name) in self.covariates}
-            return given or self._given(dict.fromkeys(values.columns))
+            columns = {column.name: column.to_native() for column in nw.from_native(values).iter_columns()}
+            values = {name: column for name, column in columns.items() if str(name) in known} or columns
         if not isinstance(values, Mapping):
             return self._given_by_position(as_array(values if np.iterable(values) else [values], "covariates"))
-        given = {str(name) if str(name) in self.covariates else f"x{name}": value for name, value in values.items()}
-        if unknown := [name for name, found in zip(values, given, strict=False) if found not in self.covariates]:
-            raise ValueError(f"covariates names {unknown}, but the covariates are {self.covariates}.")
-        return given
+        if unknown := [name for name in values if str(name) not in known and f"x{name}" not in known]:
+            raise ValueError(f"covariates names {unknown}, but the covariates are {known}.")
+        return {str(name) if str(name) in known else f"x{name}": value for name, value in values.items()}
 
     def _given_by_position(self, array: Array) -> dict[str, Any]:
+        if self.others:
+            raise ValueError("Parts of this model read different covariates, so give them by name, in a dict or frame.")
         if array.ndim == 1:
             array = array[:, None] if len(self.covariates) == 1 else array[None]
         if array.shape[1:] != (len(self.covariates),):
@@ -139,9 +149,10 @@ def _coded(column: Column, levels: Array | None) -> Array:
     if levels is None:
         return column.numbers().astype(np.float64)[:, None]
     encoded = column.encoded
-    if len(unseen := encoded.labels[encoded.positions(levels) == len(levels)]):
+    codes = encoded.codes(levels)
+    if len(unseen := encoded.labels[np.unique(encoded.index[codes == len(levels)])]):
         raise ValueError(
             f"{column.title} holds {show(unseen)}, whose effect is unknown: training showed only "
             f"{levels[:10].tolist()}. Merge it with one of those, or fit again with it."
         )
-    return (encoded.codes(levels)[:, None] == np.arange(1, len(levels))).astype(np.float64)
+    return (codes[:, None] == np.arange(1, len(levels))).astype(np.float64)

@@ -1,6 +1,6 @@
 """Find the columns that the estimator's settings name, and cut them out of any container."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -18,14 +18,19 @@ def column_keys(X: Any) -> list[Any]:
     return list(range(shape[-1] if len(shape) > 1 else 1))
 
 
-def find_columns(wanted: Any, keys: list[Any], setting: str) -> list[int]:
-    """Return the positions of one column or several, each given by its name or its position."""
+def as_list(wanted: Any) -> list[Any]:
+    """Return a setting that names no column, one or several as a list."""
     if wanted is None:
         return []
+    return [wanted] if isinstance(wanted, str) or not np.iterable(wanted) else list(wanted)
+
+
+def find_columns(wanted: Any, keys: Sequence[Any], setting: str) -> list[int]:
+    """Return the positions of one column or several, each given by its name or its position."""
     known = {position: position for position in range(len(keys))} | {
         name: position for position, name in enumerate(keys)
     }
-    names = [wanted] if isinstance(wanted, str) or not np.iterable(wanted) else list(wanted)
+    names = as_list(wanted)
     for name in names:
         if not isinstance(name, Hashable):
             raise TypeError(f"{setting} takes the names or positions of columns of X, not their values.")

@@ -1,7 +1,7 @@
 """What the estimators see of their input: columns, sequence offsets, and the way back to the caller's layout."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from skmarkov._sequences import checks, text, times
 from skmarkov._sequences.cells import Cells, as_array, from_many, from_one, is_frame, is_sequence
-from skmarkov._sequences.columns import Numbers, show
+from skmarkov._sequences.columns import Column, Numbers, show
 from skmarkov._sequences.layout import Layout
+from skmarkov._sequences.roles import find_columns
 from skmarkov._typing import Array
 
 
@@ -46,6 +47,9 @@ class Table:
     elapsed: Array | None = None
     weights: Array | None = None
     known: "Table | None" = None
+    keys: Sequence[Any] = ()  # of the caller's columns, if some have a role
+    inputs: Mapping[int, tuple[str, Column]] = {}  # by the caller's position, in the caller's order of rows
+    all_inputs: Sequence[str] = ()  # of a table of inputs, the names of all that were read with it
     id_column: Any = None  # of a long frame, as a narwhals Series
     indexes: Sequence[Any] = ()  # pandas' indexes of times, end to end
 
@@ -72,6 +76,17 @@ class Table:
     def kinds(self) -> tuple[str, ...]:
         """For each column, "label" (text, boolean, categorical), "integer" (whole numbers of any dtype) or "real"."""
         return tuple(column.kind for column in self.columns)
+
+    def inputs_named(self, wanted: Any) -> "Table":
+        """Return some of the columns that were read as inputs. A skipped step repeats the row before."""
+        names, columns = zip(*(self.inputs[at] for at in find_columns(wanted, self.keys, "covariates")), strict=True)
+        table = Table(Cells(list(columns), list(names)), self.layout.carried())
+        table.all_inputs = [name for name, _ in self.inputs.values()]
+        return table
+
+    def is_seen(self, columns: list[int]) -> Array:
+        """Tell which rows have a value in any of these columns."""
+        return ~np.all([self.columns[column].missing() for column in columns], axis=0)
 
     def is_two_valued(self, column: int) -> bool:
         """Tell whether a column of numbers has exactly two distinct values, gaps apart."""
@@ -196,9 +211,8 @@ class Table:
         yield from times.doubt_spacing(self.indexes, self.offsets)
 
     def _doubt_columns(self, declared: bool) -> Iterator[Exception]:
-        if self.covariates is not None:
-            for column in self.covariates.columns:
-                yield from text.doubts(column, None, self.offsets)
+        for _, column in self.inputs.values():
+            yield from text.doubts(self.layout.arrange(column), None, self.offsets)
         for column, name in zip_longest(self.columns, self.names or ()):
             if not declared:
                 yield from text.doubts(column, name, self.offsets)

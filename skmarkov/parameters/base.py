@@ -9,6 +9,7 @@ import numpy as np
 
 from skmarkov._checks import check_numbers
 from skmarkov._typing import Array, Draws
+from skmarkov.parameters.links import Pivot
 
 MAX_ENTRIES = 20_000_000  # of one parameter
 
@@ -29,6 +30,8 @@ class Parameter(ABC):
     fixed : ndarray of shape `shape`
         The known entries; NaN marks the free ones.
     """
+
+    pivot: Pivot | None = None  # set on the level of a regression
 
     def __init__(self, shape: tuple[int, ...], dims: tuple[str, ...] = (), price: float = 0.0) -> None:
         check_numbers(math.prod(shape), "Use fewer columns, lags or labels.", MAX_ENTRIES)
@@ -77,6 +80,8 @@ class Parameter(ABC):
     def given(self, prior: Any = None, fixed: Any = None) -> "Parameter":
         """Return this parameter under the user's `prior` and `fixed` entries, where they are not None."""
         parameter = self if prior is None else self.with_prior(prior)
+        if prior is not None and parameter.pivot is not None:  # the user's prior is on the level as it is reported
+            parameter.pivot = None
         return parameter if fixed is None else parameter.with_fixed(self.shaped(fixed))
 
     def shaped(self, values: Any) -> Array:

@@ -72,11 +72,18 @@ class ParameterSpace(Mapping[str, Parameter]):
     def constrain(self, points: Array) -> Draws:
         """Map coordinates (m, size) to a dict of values, draws first."""
         draws = {name: self[name].constrain(points[:, where]) for name, where in self.slices.items()}
-        return {name: draws[name] + parameter.offset(draws) for name, parameter in self.items()}
+        return {name: self._sheared(name, draws, 1) for name in self}
+
+    def _sheared(self, name: str, draws: Draws, sign: int) -> Array:
+        """Add to a parameter what the others give it, or with `sign` -1 take that away."""
+        parameter = self[name]
+        if parameter.pivot is not None:
+            return parameter.pivot.moved(name, draws, parameter.fixed, -sign)
+        return draws[name] + sign * parameter.offset(draws)
 
     def unconstrain(self, draws: Draws) -> Array:
         """Map a dict of values, draws first, to coordinates (m, size)."""
-        return np.hstack([self[name].unconstrain(draws[name] - self[name].offset(draws)) for name in self])
+        return np.hstack([self[name].unconstrain(self._sheared(name, draws, -1)) for name in self])
 
     def log_density_terms(self, points: Array) -> Array:
         """Return the independent terms (m, n_terms) of the log prior density of coordinates (m, size)."""
