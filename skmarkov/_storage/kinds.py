@@ -3,7 +3,8 @@
 from skmarkov import losses, models, parameters, thermo
 from skmarkov._sequences.design import Design
 from skmarkov._stream import Tails
-from skmarkov.bounds import Certificate
+from skmarkov.bounds import Certificate, guard
+from skmarkov.bounds.record import Record
 from skmarkov.inference import factors
 from skmarkov.inference.posteriors import ConjugatePosterior, SampledPosterior, VariationalPosterior
 from skmarkov.inference.products import Product
@@ -18,7 +19,6 @@ from skmarkov.models.kernel import Windows
 from skmarkov.models.linear import ConjugateAutoregression, Scaling
 from skmarkov.models.linear_priors import CentredSpace, ConjugateSpace
 from skmarkov.models.moments import Moments
-from skmarkov.models.record import Record
 from skmarkov.models.transition import Transition
 from skmarkov.models.words import Counts, Tally
 from skmarkov.parameters.bounded import Interval, StationaryCoefficients
@@ -62,7 +62,7 @@ _INNER = (
 # A public class goes by its public name, such as "losses.Gaussian", so a new one needs no line here.
 CLASSES: dict[str, type] = {kind.__name__: kind for kind in _INNER} | {
     f"{module.__name__.removeprefix('skmarkov.')}.{name}": getattr(module, name)
-    for module in (losses, models, parameters, thermo)
+    for module in (guard, losses, models, parameters, thermo)
     for name in module.__all__
     if isinstance(getattr(module, name), type)
 }

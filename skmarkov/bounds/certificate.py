@@ -28,6 +28,13 @@ class Certificate:
         Further sentences, such as why the bound is infinite.
     forecast_error : float or None
         A bound on the mean total-variation error of the one-step forecasts, where there is one.
+    refuted : bool
+        Whether the data refute the model that a Rényi certificate assumes; the bound is then infinite. If the model
+        holds the truth, this has a chance of at most ``1 - confidence``. See :doc:`/assumption`.
+    lower_bound : float or None
+        If a chain on labels is refuted, a bound from below on its one-step risk, in nats a step, that assumes no model.
+    void_bound : float or None
+        If the model is refuted, what the bound would have been. It promises nothing.
     """
 
     bound: float
@@ -38,6 +45,9 @@ class Certificate:
     terms: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     forecast_error: float | None = None
+    refuted: bool = False
+    lower_bound: float | None = None
+    void_bound: float | None = None
 
     def __float__(self) -> float:
         return float(self.bound)
@@ -50,7 +60,8 @@ class Certificate:
             else f"No finite bound holds for {self.quantity}."
         )
         assumed = "; and that ".join(self.assumptions)
-        premise = f"It assumes that {assumed}." if assumed else "It assumes nothing about how the data arose."
+        verb = "would assume" if self.refuted else "assumes"
+        premise = f"It {verb} that {assumed}." if assumed else "It assumes nothing about how the data arose."
         terms = ", ".join(f"{name} {value:.4g}" for name, value in self.terms.items())
         return [claim, premise, *self.notes, *([f"Terms: {terms}."] if terms else [])]
 

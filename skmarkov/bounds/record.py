@@ -3,6 +3,7 @@
 import math
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from skmarkov._checks import check_seams
 from skmarkov._sequences import Table
 from skmarkov._typing import Array
 from skmarkov.bounds.certificate import Certificate
+from skmarkov.bounds.guard import Batch, Guard, open_guard, verdict
 from skmarkov.models.base import Belief, ChainModel, Likelihood
 from skmarkov.models.runs import Cuts, Runs
 
@@ -39,6 +41,8 @@ class Record:
         Whether there is more than one sequence.
     n_calls : int
         How many batches of rows were added.
+    guard : Guard, optional
+        The test of the assumed model, unless some rows came as counts or with weights.
     """
 
     model: ChainModel
@@ -51,6 +55,7 @@ class Record:
     is_fractional: bool = False
     has_several: bool = False
     n_calls: int = 0
+    guard: Guard | None = None
 
     @property
     def depth(self) -> int:
@@ -69,6 +74,10 @@ class Record:
 
     def supremum(self) -> float:
         """Return a number that the true log-likelihood of those steps cannot exceed."""
+        return self._supremum
+
+    @cached_property
+    def _supremum(self) -> float:
         if not self.references:
             return self.model.supremum(self.certified)
         return max(model.supremum(model.statistics_) for model in self.references)
@@ -84,38 +93,64 @@ class Record:
         return f"the data come from {truth}", *starts, *self.model.unpaid(), *several, *seams
 
     def checked(self, certificate: Certificate, posterior: Belief, risk_order: float) -> Certificate:
-        """Return the certificate, with an infinite bound if its assumptions are known to fail."""
+        """Return the certificate with the outcome of testing its model; if that is refuted, the bound is infinite."""
         if self.is_fractional:
-            why = "No proof covers weights that are not whole numbers."
-            return replace(certificate, bound=math.inf, terms={}, notes=(why,), forecast_error=1.0)
-        return certificate
+            return verdict.withdrawn(certificate, "No proof covers weights that are not whole numbers.")
+        if self.guard is None:
+            return verdict.untested(certificate)
+        certificate = replace(certificate, assumptions=certificate.assumptions + self.guard.assumptions())
+        surprise = -math.log1p(-certificate.confidence)
+        evidence = self.guard.evidence(self.supremum())
+        if evidence.log_e < surprise:
+            return verdict.standing(certificate, self.guard.progress.n_read)
+        lower_bound = self.guard.lower_nats(self.model, posterior, surprise)
+        if lower_bound is not None:  # D_a grows with a, and D_a (1 - a) / a falls
+            lower_bound *= min(risk_order / (1 - risk_order), 1) / certificate.n_steps
+        return verdict.refuted(certificate, evidence, lower_bound, surprise)
 
     def extended(self, table: Table, cuts: Cuts) -> "Record":
         """Return the record of these rows too; this one is left as it is."""
-        model, settings = copy(self.model), self.model.settings_
+        model = copy(self.model)
+        settings = model.settings_
         runs = model.runs(table, cuts, training=True)
         if len(breaks := model.impossible(runs)):
-            runs, cuts = _break(model, table, cuts, runs, breaks), replace(cuts, breaks=breaks)
-        model.adapt(_add(model.statistics_, model.summarise(runs, settings.order, settings.stationary)))
+            runs = _break(model, table, cuts, runs, breaks)
+            cuts = replace(cuts, breaks=breaks)
+        statistics = model.summarise(runs, settings.order, settings.stationary)
+        model.adapt(_add(model.statistics_, statistics))
         with_starts = self.with_starts and settings.stationary
         certified = model.certifiable(model.statistics_)
         if (self.depth, with_starts) != (settings.order, settings.stationary):
             certified = _add(self.certified, model.certifiable(model.summarise(runs, self.depth, with_starts)))
-        references = tuple(map(copy, self.references))
-        for other in references:
-            steps = other.summarise(other.runs(table, cuts, training=True), self.depth, with_starts)
-            other.statistics_ = _add(other.statistics_, steps)
+        call = self.n_calls + 1
+        references = [self._referred(other, table, cuts, with_starts) for other in self.references]
         return replace(
             self,
             model=model,
-            references=references,
+            references=tuple(batch.model for batch in references),
             certified=certified,
             n_seams=self.n_seams + len(_uncounted(cuts, breaks)),
             has_gaps=self.has_gaps or _has_gaps(runs, cuts),
             is_fractional=self.is_fractional or (cuts.weights is not None and bool(np.any(cuts.weights % 1))),
             has_several=self.has_several or _adds_another(cuts, self.n_calls),
-            n_calls=self.n_calls + 1,
+            n_calls=call,
+            guard=self._guarded(references or [Batch(model, table, runs, model.certifiable(statistics), call)]),
         )
+
+    def _referred(self, reference: ChainModel, table: Table, cuts: Cuts, with_starts: bool) -> Batch:
+        """Add these rows to a copy of a reference."""
+        reference = copy(reference)
+        runs = reference.runs(table, cuts, training=True)
+        statistics = reference.certifiable(reference.summarise(runs, self.depth, with_starts))
+        reference.statistics_ = _add(reference.statistics_, statistics)
+        return Batch(reference, table, runs, statistics, self.n_calls + 1)
+
+    def _guarded(self, batches: list[Batch]) -> Guard | None:
+        """Extend the test of the assumed model. It needs every row, in order, from the first call on."""
+        (batch,) = batches
+        if batch.runs.weights is not None or (self.guard is None and self.model.statistics_ is not None):
+            return None
+        return (self.guard or open_guard(batch.model, batch.runs)).extended(batch)
 
 
 def _has_gaps(runs: Runs, cuts: Cuts) -> bool:

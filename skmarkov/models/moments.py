@@ -1,10 +1,12 @@
 """The second moments of lagged rows: all that a Gaussian autoregression needs of its data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from skmarkov._compiled import reordering
 from skmarkov._typing import Array
 from skmarkov.models.runs import Runs, blocks
 
@@ -34,15 +36,7 @@ class Moments:
     @classmethod
     def of(cls, runs: Runs, centre: Array, spread: Array, order: int, depth: int, with_starts: bool) -> "Moments":
         """Measure the steps of this `depth`."""
-        starts, stops = runs.spans(depth)
-        is_long = stops - starts >= _LONG
-        steps = np.zeros((1 + (order + 1) * len(centre),) * 2)
-        for start, stop in zip(starts[is_long], stops[is_long], strict=True):
-            for first in range(start, stop, _BLOCK):
-                values = runs.values[first - order : min(first + _BLOCK, stop)] - centre
-                steps += _sliding_gram(np.multiply(values, 1 / spread, out=values), order)
-        for rows in blocks(Runs.rows(starts[~is_long], stops[~is_long]), len(steps)):
-            steps += _gram((runs.windows(rows, order + 1) - centre) / spread)
+        steps = window_gram(runs.values, *runs.spans(depth), order, lambda values: (values - centre) * (1 / spread))
         openings = runs.openings(order) if with_starts and order else np.empty((0, order, len(centre)))
         return cls(steps, _gram((openings - centre) / spread), _gram((runs.origins(depth)[:, None] - centre) / spread))
 
@@ -73,6 +67,20 @@ class Moments:
         return _ROUNDING * max(np.diag(self.steps).max(), 1.0)
 
 
+def window_gram(
+    values: Array, starts: Array, stops: Array, order: int, standardise: Callable[[Array], Array] = np.asarray
+) -> Array:
+    """Return the Gram matrix of the rows (1, window), for the windows that end in ``starts[i]:stops[i]``."""
+    is_long = stops - starts >= _LONG
+    gram = np.zeros((1 + (order + 1) * values.shape[1],) * 2)
+    for start, stop in zip(starts[is_long], stops[is_long], strict=True):
+        for first in range(start, stop, _BLOCK):
+            gram += _sliding_gram(standardise(values[first - order : min(first + _BLOCK, stop)]), order)
+    for rows in blocks(Runs.rows(starts[~is_long], stops[~is_long]), len(gram)):
+        gram += _gram(standardise(values[rows[:, None] + np.arange(-order, 1)]))
+    return gram
+
+
 def gram_root(gram: Array) -> Array:
     """Return a square R with ``R.T @ R == gram``, which may be singular."""
     scales = np.sqrt(np.diag(gram)) + 1e-150
@@ -101,7 +109,10 @@ def _sliding_gram(values: Array, order: int) -> Array:
     """Return `_gram` of all the windows of `values`, from one product for each lag."""
     n_steps, side = len(values) - order, values.shape[1]
     first = values[:n_steps]
-    products = np.hstack([first.T @ values[lag : lag + n_steps] for lag in range(order + 1)])
+    if side == 1:  # far faster than products of matrices with one column
+        products = _lag_products(np.ascontiguousarray(values[:, 0]), order)[None]
+    else:
+        products = np.hstack([first.T @ values[lag : lag + n_steps] for lag in range(order + 1)])
     gram = np.zeros((1 + products.shape[1],) * 2)
     gram[0, 0], total = n_steps, np.ones(n_steps) @ first
     for shift in range(order + 1):  # moving the windows on by one drops a product at the head and adds one at the tail
@@ -112,3 +123,15 @@ def _sliding_gram(values: Array, order: int) -> Array:
             products = products[:, :-side] + np.outer(tail[0], tail) - np.outer(head[0], head)
             total = total + tail[0] - head[0]
     return np.triu(gram) + np.triu(gram, 1).T
+
+
+@reordering
+def _lag_products(values: Array, order: int) -> Array:
+    products = np.zeros(order + 1)
+    for start in range(0, len(values) - order, _LONG):
+        for lag in range(order + 1):
+            total = 0.0
+            for t in range(start, min(start + _LONG, len(values) - order)):
+                total += values[np.uint64(t)] * values[np.uint64(t + lag)]
+            products[lag] += total
+    return products

@@ -1,0 +1,49 @@
+"""Tests of the model that a Rényi certificate assumes; see the page "Checking the assumption" of the manual."""
+
+from skmarkov.bounds.guard.base import Batch, Guard
+from skmarkov.bounds.guard.cells import Cells
+from skmarkov.bounds.guard.evidence import Evidence, Fault
+from skmarkov.bounds.guard.forecaster import Forecaster
+from skmarkov.bounds.guard.groups import Groups
+from skmarkov.bounds.guard.labels import LabelGuard, WalkGuard
+from skmarkov.bounds.guard.lower import Bets
+from skmarkov.bounds.guard.numbers import GaussianGuard, GeneralGuard
+from skmarkov.bounds.guard.residuals import Residuals
+from skmarkov.bounds.guard.rivals import MAX_REGRESSORS, Rivals
+from skmarkov.bounds.guard.schedule import Progress
+from skmarkov.models import Autoregression, BirthDeath, CategoricalChain, ChainModel
+from skmarkov.models.runs import Runs
+
+# A fit stores these classes under the names that they have here.
+__all__ = [
+    "Batch",
+    "Bets",
+    "Cells",
+    "Evidence",
+    "Fault",
+    "Forecaster",
+    "GaussianGuard",
+    "GeneralGuard",
+    "Groups",
+    "Guard",
+    "LabelGuard",
+    "Progress",
+    "Residuals",
+    "Rivals",
+    "WalkGuard",
+    "open_guard",
+]
+
+
+def open_guard(model: ChainModel, runs: Runs) -> Guard:
+    """Return the guard of a model that has seen no data. A subclass with laws of its own gets the general one."""
+    laws = type(model).log_densities
+    if laws is CategoricalChain.log_densities:
+        return LabelGuard(Cells.empty(model.settings_.order))
+    if laws is BirthDeath.log_densities:
+        return WalkGuard(Cells.empty(0))
+    side, order = runs.values[0].size, model.settings_.order
+    if laws is Autoregression.log_densities:
+        rivals = Rivals.empty(side, order) if (order + 1) * side <= MAX_REGRESSORS else None
+        return GaussianGuard(Residuals.empty(side), rivals=rivals)
+    return GeneralGuard(Residuals.empty(side))
