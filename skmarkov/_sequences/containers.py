@@ -28,7 +28,12 @@ from skmarkov._typing import Array
 
 
 def read(
-    X: Any, sequence_column: Hashable | None = None, covariates: Any = None, time_column: Any = None, step: Any = None, inputs: Any = None
+    X: Any,
+    sequence_column: Hashable | None = None,
+    covariates: Any = None,
+    time_column: Any = None,
+    step: Any = None,
+    inputs: Any = None,
 ) -> Table:
     """Read one sequence or several, without changing X.
 
@@ -61,7 +66,9 @@ def read(
     if sequence_column is None and covariates is None and time_column is None and not inputs:
         table = Table(*_cells(X, "X"), _header(X))
     else:
-        table = _read_roles(X, sequence_column, covariates, inputs, time_column, None if step is None else Step.of(step))
+        table = _read_roles(
+            X, sequence_column, covariates, inputs, time_column, None if step is None else Step.of(step)
+        )
     if time_column is None:
         table.indexes = _time_indexes(X, table.layout)
     return table
@@ -104,7 +111,9 @@ def _time_indexes(X: Any, layout: Layout) -> list[Any]:
     return list(indexes.values()) if len(indexes) == len(X) else []
 
 
-def _read_roles(X: Any, sequence_column: Any, covariates: Any, of_loss: Any, time_column: Any, step: Step | None) -> Table:
+def _read_roles(
+    X: Any, sequence_column: Any, covariates: Any, of_loss: Any, time_column: Any, step: Step | None
+) -> Table:
     if sequence_column is not None and not is_frame(X):
         raise ValueError(
             f"sequence_column={sequence_column!r} needs X to be one data frame, not a {type(X).__name__}. Leave it as "

@@ -144,7 +144,7 @@ class Regression(Loss):
         columns = self._by_column(params)
 
         def of_column(values: Array, own: Draws) -> Array:
-            losses = self.loss_.column_losses(values, own)
+            losses = self.loss_.loss_of(values, **own)
             losses[np.isnan(values[:, 0, 0])] = 0
             return losses
 
@@ -154,7 +154,7 @@ class Regression(Loss):
         columns = self._by_column(params)
 
         def split(rows: Array) -> Iterator[Split]:
-            return (self.loss_.column_split(*column) for column in columns(rows))
+            return (self.loss_.split_of(values, **own) for values, own in columns(rows))
 
         return split
 

@@ -23,7 +23,9 @@ _TINY = np.exp(-MAX_LOG)
 _ALMOST_ONE = 1 - np.finfo(float).epsneg
 LINKS = {
     "identity": Link(np.asarray, np.asarray, np.ones_like),
-    "log": Link(lambda mean: np.log(np.maximum(mean, _TINY)), lambda x: np.exp(np.clip(x, -MAX_LOG, MAX_LOG)), np.asarray),
+    "log": Link(
+        lambda mean: np.log(np.maximum(mean, _TINY)), lambda x: np.exp(np.clip(x, -MAX_LOG, MAX_LOG)), np.asarray
+    ),
     "logit": Link(
         lambda mean: logit(np.clip(mean, _TINY, _ALMOST_ONE)),
         lambda x: np.clip(expit(x), _TINY, _ALMOST_ONE),
