@@ -73,7 +73,7 @@ def test_ising_pressure_has_its_closed_form_far_from_the_origin():
 def test_ties_and_wild_values_give_equilibria(graph, step, noise):
     rng, shape = np.random.default_rng(0), (300, len(graph.source))
     values = step * rng.integers(-1, 2, size=shape) + noise * rng.normal(size=shape)
-    assert_equilibrium(graph, values, markov_chains(graph, values))
+    assert_equilibrium(graph, values, markov_chains(graph, values, refine=False))
 
 
 def test_finite_differences_of_the_pressure_give_the_edge_law():

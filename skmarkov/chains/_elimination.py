@@ -20,7 +20,7 @@ _EASY = 1e-75  # no product or quotient of four numbers above this is out of ran
 _PANEL = 48  # pivots whose effect on the other states is one product of matrices
 
 
-def totals(moves: Moves, reward: Array, stopped: Array, leak: float = 0.0) -> Array:
+def totals(moves: Moves, reward: Array, stopped: Array, leak: Array | float = 0.0) -> Array:
     """Return the expected sum of `reward` (..., n, k) along the path from each state, its last state included."""
     shape = reward.shape[-2:]
     batch, (weights, stopped, reward) = moves.flatten(stopped, reward.reshape(*reward.shape[:-2], shape[0] * shape[1]))
@@ -198,7 +198,8 @@ def _factor(
                 matrix[i, -1] = like(1.0 if stopped[state] else leaks[state], weights[0])
         for edge in plan.edges[plan.edge_offsets[front] : plan.edge_offsets[front + 1]]:
             if not stopped[sources[edge]]:
-                matrix[place[sources[edge]], place[ends[edge]]] = like(weights[edge], weights[0])
+                i, j = place[sources[edge]], place[ends[edge]]
+                matrix[i, j] = plus(matrix[i, j], like(weights[edge], weights[0]))
         for child in plan.children[plan.child_offsets[front] : plan.child_offsets[front + 1]]:
             _take_in(matrix, place, rests[child], plan.members[plan.offsets[child] + plan.n_pivots[child] :])
             rests[child] = nothing

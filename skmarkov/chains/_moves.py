@@ -1,6 +1,7 @@
 """A batch of chains as weights on one list of edges, and searches along the edges whose weight is positive."""
 
 import math
+from copy import copy
 from functools import cached_property
 from typing import Any, Self
 
@@ -49,7 +50,10 @@ class Moves:
 
     def weighted(self, weights: Array) -> "Moves":
         """Return the same edges with other weights."""
-        return Moves(self.starts, self.ends, weights)
+        moves = copy(self)  # with whatever has been worked out about the edges
+        moves.weights = weights
+        moves.batch = weights.shape[:-1]
+        return moves
 
     def reversed(self, weights: Array) -> "Moves":
         """Return the edges turned round, with other weights."""

@@ -25,12 +25,6 @@ def to_logs(wide: Array) -> Array:
         return np.log(wide.real) + wide.imag * np.log(2)
 
 
-def from_logs(logs: Array) -> Array:
-    """Return the wide numbers with these finite logarithms."""
-    power = np.round(logs / np.log(2))
-    return np.exp(logs - power * np.log(2)) + 1j * power
-
-
 @strict
 def widen(value: Any) -> complex:
     """Return a float or a wide number as a wide number."""

@@ -14,6 +14,12 @@ def row_starts(source: Array) -> Array:
     return np.searchsorted(source, np.arange(source[-1] + 2))
 
 
+def reverse(source: Array, target: Array, values: Array) -> tuple[Array, Array, Array]:
+    """The graph with every edge turned round, and its `values` (..., E)."""
+    order = np.argsort(target, kind="stable")
+    return target[order], source[order], values[..., order]
+
+
 def matrix(source: Array, target: Array, weights: Array) -> sparse.csr_array:
     """The weighted adjacency matrix of a graph in which every state has a way out."""
     starts = row_starts(source)

@@ -6,7 +6,7 @@ Tilting by a vector h, ``values + h[target] - h[source]``, keeps the root. The l
 
 1. the max-plus eigenvector brings the largest weight of every row to 1, however wild the values;
 2. power iteration finishes the graphs that mix fast;
-3. the others take Noda's inverse iteration or, when too large for a dense matrix, Arnoldi's.
+3. the others take Noda's inverse iteration or, when too large to eliminate, Arnoldi's.
 """
 
 import warnings
@@ -17,9 +17,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skmarkov._compiled import reordering, strict
 from skmarkov._typing import Array
+from skmarkov.chains._elimination import totals
+from skmarkov.chains._moves import Moves
 from skmarkov.thermo import _graphs
 
-MAX_DENSE_STATES = 2048
+_MAX_DENSE_STATES = 32
+_MAX_ELIMINATED_STATES = 2048
+_MAX_INVERSIONS = 1000
+_NO_SLACK = 1e-250  # with so little in the finished rows, one step crosses a barrier of hundreds of nats
 _EPSILON = float(np.finfo(float).eps)
 _LAZINESS = 0.125  # damps periodic modes, and lets a component fall at most ninefold a step
 
@@ -37,8 +42,10 @@ def perron(source: Array, target: Array, values: Array) -> tuple[Array, Array, A
 
     scale = _balance(*graph, values, h)
     slow = _power(*graph, values, h, np.arange(len(values)), tolerance)
-    if len(slow) and h.shape[1] <= MAX_DENSE_STATES:
-        _noda(*graph, values, h, slow, tolerance, _elimination_ranks(source, target))
+    if len(slow) and h.shape[1] <= _MAX_DENSE_STATES:
+        _noda(*graph, values, h, slow, tolerance)
+    elif h.shape[1] <= _MAX_ELIMINATED_STATES:
+        _sparse_noda(Moves(starts, target, values), h, slow, tolerance)
     else:
         for draw in slow:
             _arnoldi(source, target, values[draw], h[draw], tolerance)
@@ -54,6 +61,14 @@ def pressure(source: Array, target: Array, values: Array) -> float:
     """The log spectral radius of ``exp(values)``, of shape (E,), on any graph in which every state has a way out."""
     parts = _graphs.components(source, target)
     return max(float(perron(s, t, values[None, edges])[0][0]) for edges, s, t in parts)
+
+
+def shortfalls(source: Array, target: Array, values: Array) -> Array:
+    """What each edge loses against the best path from its source. The cycles of greatest mean lose nothing."""
+    starts = _graphs.row_starts(source).astype(np.uintp)
+    tilted = np.array(values[None], dtype=float)
+    _balance(starts, target.astype(np.uintp), tilted, np.zeros((1, len(starts) - 1)))
+    return -tilted[0]
 
 
 @strict
@@ -162,39 +177,42 @@ def _tilt(starts: Array, target: Array, value: Array, h: Array, x: Array) -> Non
             value[edge] += np.log(x[target[edge]] / x[state])
 
 
-def _elimination_ranks(source: Array, target: Array) -> Array:
-    """Each state's place in a minimum-degree order, which keeps the elimination sparse."""
-    states = np.arange(source[-1] + 1)
-    if len(states) <= 16:
-        return states
-    dominant = _graphs.matrix(source, target, np.ones(len(source))) + _graphs.matrix(states, states, states + 1e9)
-    return linalg.splu(dominant.tocsc(), permc_spec="MMD_AT_PLUS_A").perm_c.astype(np.intp)
-
-
 @strict
-def _noda(starts: Array, target: Array, values: Array, h: Array, draws: Array, tolerance: float, rank: Array) -> None:
+def _noda(starts: Array, target: Array, values: Array, h: Array, draws: Array, tolerance: float) -> None:
     """Tilt by the solution x of ``(high - M) x = 1``, with `high` the greatest row sum, until the sums agree."""
-    n_states = len(rank)
-    matrix, slack, x = np.empty((n_states, n_states)), np.empty(n_states), np.empty(n_states)
+    n_states = h.shape[1]
+    matrix, slack = np.empty((n_states, n_states)), np.empty(n_states)
     for draw in draws:
-        for _ in range(1000):
+        for _ in range(_MAX_INVERSIONS):
             matrix[:], slack[:], low, high = 0.0, 0.0, np.inf, 0.0
             for state in range(n_states):
-                row = rank[state]
                 for edge in range(starts[state], starts[state + 1]):
                     weight = np.exp(values[draw, edge])
-                    matrix[row, rank[target[edge]]] += weight
-                    slack[row] += weight
-                low, high = min(low, slack[row]), max(high, slack[row])
+                    matrix[state, target[edge]] += weight
+                    slack[state] += weight
+                low, high = min(low, slack[state]), max(high, slack[state])
             if high - low <= tolerance * high:
                 break
-            for row in range(n_states):
-                # With next to no slack in the finished rows, one step crosses a barrier of hundreds of nats.
-                slack[row] = high - slack[row] if high - slack[row] > tolerance * high / 2 else 1e-250
-            solution = _solve_dominant(matrix, slack)
             for state in range(n_states):
-                x[state] = solution[rank[state]]
-            _tilt(starts, target, values[draw], h[draw], x)
+                slack[state] = high - slack[state] if high - slack[state] > tolerance * high / 2 else _NO_SLACK
+            _tilt(starts, target, values[draw], h[draw], _solve_dominant(matrix, slack))
+
+
+def _sparse_noda(graph: Moves, h: Array, draws: Array, tolerance: float) -> None:
+    """Do the same to the weights of a larger `graph`, all draws at once."""
+    values = graph.weights
+    for _ in range(_MAX_INVERSIONS):
+        weights = np.exp(values[draws])
+        sums = np.add.reduceat(weights, graph.starts[:-1], axis=1)
+        high = sums.max(axis=1, keepdims=True)
+        is_open = np.any(high - sums > tolerance * high, axis=1)
+        if not (draws := draws[is_open]).size:
+            return
+        slack = np.where(high - sums > tolerance * high / 2, high - sums, _NO_SLACK)[is_open]
+        graph = graph.weighted(weights[is_open])
+        x = totals(graph, np.ones((graph.n_states, 1)), graph.nowhere(), slack)[..., 0]
+        h[draws] += np.log(x)
+        values[draws] += np.log(x[:, graph.ends] / x[:, graph.sources])
 
 
 @reordering

@@ -6,15 +6,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
+from scipy import optimize
 from scipy.special import logsumexp
 
 from skmarkov._checks import check_count, check_numbers
 from skmarkov._recursions import walk
+from skmarkov._sequences.labelled import square
 from skmarkov._typing import Array, Seed
-from skmarkov.thermo import _graphs
+from skmarkov.chains._elimination import totals
+from skmarkov.chains._moves import Moves
+from skmarkov.chains._validation import check_counts
+from skmarkov.thermo import _graphs, _ground, _perron, _sensitive
 from skmarkov.thermo.potentials import Potential
 from skmarkov.thermo.shifts import Shift
-from skmarkov.thermo.transfer import log_chains, stationary_laws
+from skmarkov.thermo.transfer import check_potentials, exact_log_chain, stationary_laws
+
+_MAX_LAG = 10**6
+_STEEPEST = 18.0  # the asinh of the greatest tilt, at which rounding costs a rate 1e-8
+_TIE = 1e-12
 
 
 class MarkovMeasure:
@@ -55,10 +64,14 @@ class MarkovMeasure:
             self.log_transition, self.log_stationary = np.log(transition), np.log(stationary)
 
     @staticmethod
-    def from_matrix(transition: ArrayLike, symbols: Iterable[Any] | None = None) -> "MarkovMeasure":
-        """The measure of a transition matrix (n_symbols, n_symbols), on the shift that forbids its zeros."""
-        transition = np.asarray(transition, dtype=float)
-        shift = Shift.from_adjacency(transition != 0, symbols)
+    def from_matrix(transition: Any, symbols: Iterable[Any] | None = None) -> "MarkovMeasure":
+        """The measure of a transition matrix (n_symbols, n_symbols), on the shift that forbids its zeros.
+
+        A labelled matrix names its own `symbols`.
+        """
+        matrix, labels = square(transition, "transition", fill=0)
+        transition = np.asarray(matrix, dtype=float)
+        shift = Shift.from_adjacency(transition != 0, labels or symbols)
         return MarkovMeasure(shift, transition[tuple(shift.words(2).T)])
 
     @property
@@ -89,9 +102,79 @@ class MarkovMeasure:
 
     def integrate(self, potential: Potential) -> float:
         """The mean of a potential on the same shift."""
-        if potential.shift != self.shift:
-            raise ValueError(f"The potential is on {potential.shift}, but the measure on {self.shift}.")
+        self._check_shift(potential)
         return self._mean(potential.values, potential.depth)
+
+    def covariance(self, observable: Potential, lags: ArrayLike = 0, other: Potential | None = None) -> Array:
+        """The covariance of `observable` with `other`, by default itself, each of `lags` symbols later.
+
+        At lag 0 that is the variance. The result has the shape of `lags`.
+        """
+        other = observable if other is None else other
+        lags = check_counts(lags, "lags")
+        check_numbers(int(lags.max(initial=0)), "Use shorter `lags`.", _MAX_LAG)
+        length = max(self.order, observable.depth, other.depth)
+        moves = self._chain_on_words(length)
+        step = moves.sparse(moves.weights)
+        weights = self.word_law(length) * self._centred(observable, length)
+        later = self._centred(other, length)
+        values = []
+        for _ in range(lags.max(initial=0) + 1):
+            values.append(weights @ later)
+            later = step @ later
+        return np.array(values)[lags]
+
+    def correlation(self, observable: Potential, lags: ArrayLike) -> Array:
+        """The correlation of `observable` with itself each of `lags` symbols later; NaN if it is constant."""
+        with np.errstate(invalid="ignore"):
+            return self.covariance(observable, lags) / self.covariance(observable)
+
+    def asymptotic_variance(self, observable: Potential) -> float:
+        """The limit of the variance of the sum of `observable` over n symbols, divided by n.
+
+        It is the variance in the central limit theorem, and the second derivative of the pressure along `observable`.
+        """
+        length = max(self.order, observable.depth)
+        law = self.word_law(length)
+        centred = self._centred(observable, length)
+        moves = self._chain_on_words(length)
+        is_home = np.arange(len(law)) == law.argmax()
+        is_lost = ~moves.leading_to(is_home, is_home)
+        if law[is_lost].any():
+            raise ValueError("The measure has parts that never reach each other, or only at a rate below 1e-308.")
+        stopped = is_home | is_lost
+        signed_parts = np.maximum(np.c_[centred, -centred], 0) * ~stopped[:, None]
+        until_home = totals(moves, signed_parts, stopped) @ [1, -1]
+        return max(0.0, float(law @ (centred * (2 * until_home - centred))))
+
+    def large_deviation_rate(self, observable: Potential, means: ArrayLike) -> Array:
+        """The rate I(a) at each of `means`: the mean of `observable` over n symbols is near a with chance exp(-n I(a)).
+
+        It is 0 at the true mean, and infinite at a mean that no path can keep up. The measure must be ergodic.
+        """
+        self._check_shift(observable)
+        length = max(self.order, observable.depth - 1)
+        moves = self._chain_on_words(length)
+        is_used = self._log_law(length + 1) > -np.inf
+        states, source = np.unique(moves.sources[is_used], return_inverse=True)
+        target = np.searchsorted(states, moves.ends[is_used])
+        log_steps = self._log_steps(self.shift.words(length + 1))[is_used]
+        values = observable.on_words(length + 1)[is_used]
+        least, most = (sign * _ground.best_cycle(source, target, sign * values)[0] for sign in (-1, 1))
+        scale = np.ptp(values) or 1.0
+
+        def rate(mean: float) -> float:
+            if not least - _TIE * scale <= mean <= most + _TIE * scale:
+                return np.nan if np.isnan(mean) else np.inf
+            excess = (values - np.clip(mean, least, most)) / scale
+            best = optimize.minimize_scalar(
+                lambda tilt: _perron.pressure(source, target, log_steps + np.sinh(tilt) * excess),
+                bounds=(-_STEEPEST, _STEEPEST),
+                options={"xatol": 1e-9},
+            )
+            return max(0.0, -best.fun)
+
+        return np.vectorize(rate, otypes=[float])(means)[()]
 
     def divergence_rate(self, other: "MarkovMeasure") -> float:
         """The Kullback-Leibler divergence of this measure from `other`, in nats a symbol.
@@ -122,6 +205,18 @@ class MarkovMeasure:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of order {self.order} on {self.shift}>"
 
+    def _check_shift(self, potential: Potential) -> None:
+        if potential.shift != self.shift:
+            raise ValueError(f"The potential is on {potential.shift}, but the measure on {self.shift}.")
+
+    def _centred(self, observable: Potential, length: int) -> Array:
+        mean = self.integrate(observable)
+        return observable.on_words(length) - mean
+
+    def _chain_on_words(self, length: int) -> Moves:
+        graph = self.shift.graph(length)
+        return _sensitive.moves_of(graph.source, graph.target, np.exp(self._log_steps(self.shift.words(length + 1))))
+
     def _log_steps(self, words: Array) -> Array:
         """The log probability of each word's last symbol, given the others."""
         return _lookup(self.log_transition, self.shift.index(words[:, -self.order - 1 :]))
@@ -146,6 +241,11 @@ class GibbsMeasure(MarkovMeasure):
     ----------
     potential : Potential
 
+    Raises
+    ------
+    ValueError
+        If it mixes so slowly that its probabilities cannot be found to six digits.
+
     Attributes
     ----------
     pressure : float
@@ -162,15 +262,31 @@ class GibbsMeasure(MarkovMeasure):
 
     def __init__(self, potential: Potential):
         self.potential, self.shift, self.order = potential, potential.shift, potential.order
-        solution = log_chains(self.shift.graph(self.order), potential.on_words(self.order + 1)[None])
-        pressure, log_right, self.log_transition, self.log_stationary = (part[0] for part in solution)
-        self.pressure = float(pressure)
+        graph = self.shift.graph(self.order)
+        values = check_potentials(graph, potential.on_words(self.order + 1)[None])[0]
+        solution = exact_log_chain(graph.source, graph.target, values)
+        self.pressure, log_right, self.log_transition, self.log_stationary = solution
         self.log_eigenfunction = log_right - logsumexp(log_right + self.log_stationary)
 
     @classmethod
     def maximal_entropy(cls, shift: Shift) -> Self:
         """Parry's measure, whose entropy is the shift's."""
         return cls(Potential(shift, np.zeros(shift.n_words(1))))
+
+    @staticmethod
+    def zero_temperature(potential: Potential) -> MarkovMeasure:
+        """The limit of the Gibbs measures of ``b * potential`` as b grows.
+
+        It lies on the sequences of greatest mean potential, and has the most entropy that they allow. If they fall
+        into several parts that tie, it is a mixture of them.
+        """
+        graph = potential.shift.graph(potential.order)
+        values = check_potentials(graph, potential.on_words(potential.order + 1)[None])[0]
+        limit = MarkovMeasure.__new__(MarkovMeasure)  # the constructor knows no mixtures
+        limit.shift = potential.shift
+        limit.order = potential.order
+        limit.log_transition, limit.log_stationary = _ground.cold_limit(graph, values)
+        return limit
 
     @property
     def gibbs_constant(self) -> float:

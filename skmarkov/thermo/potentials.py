@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from skmarkov._checks import check_count
 from skmarkov._typing import Array
-from skmarkov.thermo import _perron
+from skmarkov.thermo import _ground, _perron
 from skmarkov.thermo.shifts import Shift
-from skmarkov.thermo.transfer import markov_chains
+from skmarkov.thermo.transfer import check_potentials, exact_log_chain
 
 
 class Potential:
@@ -97,8 +97,18 @@ class Potential:
     def pressure_gradient(self) -> Array:
         """The derivative of the pressure by each of `values`, which is the Gibbs measure of that word."""
         graph = self.shift.graph(self.order)
-        _, probability, stationary = markov_chains(graph, self.on_words(self.order + 1)[None])
-        return np.bincount(self._rows(self.order + 1), stationary[0, graph.source] * probability[0])
+        values = check_potentials(graph, self.on_words(self.order + 1)[None])[0]
+        _, _, log_probability, log_stationary = exact_log_chain(graph.source, graph.target, values)
+        return np.bincount(self._rows(self.order + 1), np.exp(log_stationary[graph.source] + log_probability))
+
+    def maximizing_cycle(self) -> tuple[Array, float]:
+        """One period, in labels, of a sequence along which the potential has the greatest mean; and that mean.
+
+        No invariant measure has a greater one. It is the limit of ``(b * self).pressure() / b`` as b grows.
+        """
+        graph = self.shift.graph(self.order)
+        mean, edges = _ground.best_cycle(graph.source, graph.target, self.on_words(self.order + 1))
+        return self.shift.symbols[graph.symbol[edges]], mean
 
     def on_words(self, length: int) -> Array:
         """The value on each row of ``shift.words(length)``, for `length` at least `depth`."""
