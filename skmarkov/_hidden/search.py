@@ -97,7 +97,7 @@ class Search:
     def _explore(self, data: Observations, is_label: Array) -> Climbers:
         """Climb from the first guesses; and, where splits are a poor guide, from more until several agree."""
         size = self.model.n_symbols
-        points = guesses.features(data.rows[:, 0], is_label, size, self.rng)
+        points = guesses.features(data.rows[:, 0, : len(is_label)], is_label, size, self.rng)
         found = self._from_guesses(guesses.first_guesses(points, data.restart, size, self.rng), data)
         is_rugged = is_label.any() or self.model.loss.n_lags or not self.model.has_symbol_parameters
         for _ in range(_MAX_RESTARTS if is_rugged else 0):
@@ -137,7 +137,7 @@ class Search:
     def _improve(self, found: Climbers, data: Observations, is_label: Array) -> Climbers:
         """Regroup and rename the best point's symbols for as long as that leads higher."""
         size = self.model.n_symbols
-        points = guesses.features(data.rows[:, 0], is_label, size, self.rng)
+        points = guesses.features(data.rows[:, 0, : len(is_label)], is_label, size, self.rng)
         for _ in range(2 * size):
             best = found.best
             for options in self._rearrangements(found.points[0], points, data):
