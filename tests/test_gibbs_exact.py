@@ -135,7 +135,8 @@ def test_direct_observation_gives_the_dirichlet_posterior(order):
     counts = np.ones((2,) * (order + 1))
     np.add.at(counts, tuple(np.lib.stride_tricks.sliding_window_view(y, order + 1).T), 1)
     start = np.eye(2)[y[0]] if order == 1 else np.tile(np.eye(2)[y[0]], 2) / 2
-    model = GibbsPosteriorSFT("direct", order=order, initial="learn", fixed={"initial": start}, random_state=0).fit(y)
+    settings = {"prior": {"transition": 1}, "fixed": {"initial": start}}
+    model = GibbsPosteriorSFT("direct", order=order, random_state=0, **settings).fit(y)
     exact = stats.beta(
         *counts.reshape(-1, 2).T[::-1]
     )  # at order 2 the first step, in an unknown context, adds a little

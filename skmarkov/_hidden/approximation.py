@@ -68,6 +68,6 @@ def _checked(job: Job, normal: Normal) -> tuple[Normal, Array] | None:
     residuals = slopes @ normal.root + noise
     shift = residuals.mean(0)
     misfits = np.sqrt(np.mean(((residuals - shift) @ normal.root.T) ** 2, axis=0)) / widths
-    if job.report("variational step") or misfits.max() > _MAX_MISFIT:
+    if not job.report("variational step") and misfits.max() > _MAX_MISFIT:
         return None
     return normal._replace(centre=normal.centre + normal.root @ shift), values - normal.log_density(noise - shift)

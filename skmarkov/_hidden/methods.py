@@ -36,7 +36,8 @@ def infer(job: Job, method: str) -> Fit:
     symmetry = Symmetry(job.model, job.data)
     parts = survey(job, symmetry)
     if samples_paths(job):
-        fit = _near_the_modes(job, symmetry, parts, method) or sample_paths(job, symmetry, parts.starts(job))
+        fit = _near_the_modes(job, symmetry, parts, method)
+        fit = fit or sample_paths(job, symmetry, parts.starts(job), parts.has_spare)
     else:
         fit = _temper(job, symmetry, parts.found.points)
     trouble = STOPPED if job.report("posterior") else parts.trouble or fit.trouble

@@ -25,15 +25,17 @@ _MAX_DRAWS = 64  # for each effective one that is wanted
 _STORED_DRAWS = 4  # the same
 _STORED_NUMBERS = 2 * 10**7
 _WATCHED = 512  # entries of a table of probabilities: the greatest
+_RARE_COUNT = 3  # a probability whose relative error is that of fewer outcomes is faint
+_FAINT_FACTOR = 10  # a faint quantity needs this many times fewer draws
 _CANDIDATES = 4  # for the transitions of a kept draw, which must suit a stationary start
 
 
-def sample_paths(job: Job, symmetry: Symmetry, starts: Draws) -> Fit:
+def sample_paths(job: Job, symmetry: Symmetry, starts: Draws, has_spare: bool) -> Fit:
     """Run chains from the `starts` in turn, of which the first is the best."""
     completion = Completion(job.model, job.data, job.rng)
     chains = Chains(completion, take(starts, np.arange(_n_chains(job)) % n_draws(starts)))
     labelling = _warm_up(chains, symmetry)
-    run = _Run(job, chains, labelling)
+    run = _Run(job, chains, labelling, has_spare or len(labelling.spare) > 0)
     trouble = run.finish()
     draws = run.trace.draws
     count = run.trace.size
@@ -65,8 +67,9 @@ def _warm_up(chains: Chains, symmetry: Symmetry) -> Labelling:
 class _Run:
     """The draws so far, in one labelling. To bound the memory, only one sweep in `stride` is stored."""
 
-    def __init__(self, job: Job, chains: Chains, labelling: Labelling) -> None:
+    def __init__(self, job: Job, chains: Chains, labelling: Labelling, has_spare: bool) -> None:
         self.job = job
+        self.has_spare = has_spare
         self.chains = chains
         self.labelling = labelling
         self.jumps: Jumps | None = None
@@ -131,23 +134,36 @@ class _Run:
 
     def _measure(self) -> None:
         """Measure the draws' worth, and drop their first half if that raises it, as the starts were not forgotten."""
-        watched = _watched(self.chains.completion, self.trace)
+        watched, is_faint = _watched(self.chains.completion, self.trace, self.has_spare)
         watched = watched.reshape(-1, self.chains.count, watched.shape[1])
-        self.ess, self.r_hat = chain_worth(watched)
+        self.ess, self.r_hat = _worth(watched, is_faint)
         if self.r_hat > _MAX_R_HAT and len(watched) >= 2 * _LEAST_SWEEPS:
             later = slice(len(watched) // 2, None)
-            if (worth := chain_worth(watched[later]))[0] > 1.5 * self.ess:
+            if (worth := _worth(watched[later], is_faint))[0] > 1.5 * self.ess:
                 self.ess, self.r_hat = worth
                 self.parts = [self._sweeps(later)]
 
 
-def _watched(completion: Completion, trace: Trace) -> Array:
-    """Return the quantities (N, Q) on which the chains must agree, on scales where their tails are short."""
+def _watched(completion: Completion, trace: Trace, has_spare: bool) -> tuple[Array, Array]:
+    """Return the quantities (N, Q) on which the chains must agree, and which of them (Q,) the data say little about.
+
+    Those are the probabilities of outcomes that hardly occur, and all moves if a spare symbol may share them out.
+    """
     columns = [trace.log_partition[:, None], trace.points]
+    is_faint = [np.zeros(1 + trace.points.shape[1], bool)]
     for name in completion.priors:
         entries = trace.draws[name].reshape(trace.size, -1)
-        columns.append(np.cbrt(entries[:, np.argsort(-entries.mean(0))[:_WATCHED]]))
-    return np.hstack(columns)
+        entries = entries[:, np.argsort(-entries.mean(0))[:_WATCHED]]
+        columns.append(np.cbrt(entries))
+        is_rare = entries.var(0) * _RARE_COUNT > np.minimum(entries.mean(0), 1 - entries.mean(0)) ** 2
+        is_faint.append(is_rare | (has_spare and name not in completion.codes))
+    return np.hstack(columns), np.concatenate(is_faint)
+
+
+def _worth(watched: Array, is_faint: Array) -> tuple[float, float]:
+    """Return the least effective size, in which a faint quantity's counts several times; and the others' R-hat."""
+    sizes, r_hats = chain_worth(watched)
+    return float(np.min(sizes * np.where(is_faint, _FAINT_FACTOR, 1))), float(r_hats[~is_faint].max())
 
 
 def _redrawn(chains: Chains, trace: Trace) -> Kept:

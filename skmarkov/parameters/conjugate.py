@@ -78,15 +78,17 @@ class DirichletMixture:
 
 
 class StayOrMove:
-    """Rows in which the chance to stay is uniform, and independent of the destination of a move.
+    """Rows in which the chance to stay is independent of the destination of a move.
 
-    `stays` (rows, outcomes) marks at most one entry in a row. All destinations share one of the `concentrations` (G,).
+    `stays` (rows, outcomes) marks at most one entry in a row. It is Beta(k, 1), where all rows share one k of
+    `stickiness` (G,). All destinations share one of the `concentrations` (H,).
     """
 
-    def __init__(self, free: Array, stays: Array, concentrations: Array) -> None:
+    def __init__(self, free: Array, stays: Array, stickiness: Array, concentrations: Array) -> None:
         self.stays = free & stays
         self.moves = free & ~stays
-        self.choice = DirichletMixture(np.c_[self.stays.any(1), self.moves.any(1)], np.ones((1, 1, 1)))
+        betas = np.c_[stickiness, np.ones(len(stickiness))]
+        self.choice = DirichletMixture(np.c_[self.stays.any(1), self.moves.any(1)], betas[:, None])
         self.destination = DirichletMixture(self.moves, concentrations[:, None, None])
 
     def _choices(self, counts: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The default prior of a hidden model's probabilities, which learns how sparse they are."""
+"""The default prior of a hidden model's probabilities, which learns how sparse and how sticky they are."""
 
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,9 @@ from skmarkov._typing import Array
 from skmarkov.parameters.base import Parameter
 from skmarkov.parameters.conjugate import DirichletMixture, RowPrior, StayOrMove
 from skmarkov.parameters.matrices import RootSimplex
+
+_STICKINESS = 4.0 ** np.arange(5)
+_SPARSEST_MOVES = 1 / 32  # low enough that a symbol which the data do not need is left empty
 
 
 class LearnedSimplex(RootSimplex):
@@ -22,8 +25,9 @@ class LearnedSimplex(RootSimplex):
     allowed, dims
         See :class:`Simplex`.
     stays : ndarray of bool, of the shape of `allowed`, optional
-        Marks the entry of each row that repeats the state. Its prior is uniform however many the outcomes are, and
-        the rest share what it leaves.
+        Marks the entry of each row that repeats the state. Its prior is Beta(k, 1) however many the outcomes are,
+        where all rows share a k of 1, 4, 16, 64 or 256. The rest share what it leaves, with a concentration that goes
+        down to 1/32 at least.
     """
 
     def __init__(self, allowed: Array, dims: tuple[str, ...] = (), stays: Array | None = None) -> None:
@@ -39,7 +43,9 @@ class LearnedSimplex(RootSimplex):
         if self.stays is None:
             return DirichletMixture(self.free, _halvings(self.free)[:, None, None])
         stays = self.stays.reshape(self.free.shape)
-        return StayOrMove(self.free, stays, _halvings(self.free & ~stays))
+        n_choices = np.sum((self.free & stays).any(1) & (self.free & ~stays).any(1))
+        stickiness = _STICKINESS if n_choices > 1 else np.ones(1)  # a lone row has no other to learn from
+        return StayOrMove(self.free, stays, stickiness, _halvings(self.free & ~stays, _SPARSEST_MOVES))
 
     def row_prior(self) -> RowPrior:
         return self._row_prior
@@ -57,10 +63,12 @@ class LearnedSimplex(RootSimplex):
 
 
 def default_simplex(allowed: Array, dims: tuple[str, ...], stays: Array | None = None) -> RootSimplex:
-    """Return rows of probabilities under the default prior. With two outcomes, the uniform one weighs little enough."""
-    return LearnedSimplex(allowed, dims, stays) if allowed.shape[-1] > 2 else RootSimplex(allowed, dims=dims)
+    """Return rows of probabilities under the default prior. A law of two outcomes has nothing to learn."""
+    is_coin = stays is None and allowed.shape[-1] <= 2
+    return RootSimplex(allowed, dims=dims) if is_coin else LearnedSimplex(allowed, dims, stays)
 
 
-def _halvings(free: Array) -> Array:
+def _halvings(free: Array, least: float = 1.0) -> Array:
+    """Return 1, 1/2, 1/4, ... down to `least`, and on until a whole row of them sums to less than 1."""
     n_outcomes = max(free.sum(1).max(), 1)
-    return 0.5 ** np.arange(2 + int(np.log2(n_outcomes)))
+    return 0.5 ** np.arange(1 + max(1 + int(np.log2(n_outcomes)), -np.log2(least)))
