@@ -32,3 +32,10 @@ def log_sum_exp(logs: Array, axis: int = 0) -> Array:
 def log_mean_exp(logs: Array) -> Array:
     """Average densities (n, m) over the draws, in logarithms."""
     return log_sum_exp(logs, axis=1) - np.log(logs.shape[1])
+
+
+def matrix_power(matrices: Array, elapsed: float | None) -> Array:
+    """Return one-step matrices (..., K, K) over the user's `elapsed` steps; by default one."""
+    if elapsed is not None and not (elapsed >= 0 and float(elapsed).is_integer()):
+        raise ValueError(f"This chain moves in steps, so `elapsed` must be a whole number of them; got {elapsed!r}.")
+    return np.linalg.matrix_power(matrices, 1 if elapsed is None else int(elapsed))

@@ -57,8 +57,11 @@ def _take(table: Table, sequences: Array) -> Table:
     starts = table.offsets[sequences]
     stops = table.offsets[sequences + 1]
     rows = Runs.rows(starts, stops)
-    columns = [column.take(rows) for column in table._columns]
-    return Table(Cells([_without_unused(column) for column in columns], table.names), _listed(stops - starts))
+    columns = [column.take(rows) for column in table.columns]
+    taken = Table(Cells([_without_unused(column) for column in columns], table.names), _listed(stops - starts))
+    taken.covariates, taken.known = (part and _take(part, sequences) for part in (table.covariates, table.known))
+    taken.times, taken.elapsed = (None if part is None else part[rows] for part in (table.times, table.elapsed))
+    return taken
 
 
 def _without_unused(column: Any) -> Any:

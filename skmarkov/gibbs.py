@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,26 +11,27 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
+from skmarkov._answers import TransitionAnswers
 from skmarkov._base import SequenceTransformer
 from skmarkov._callbacks import with_callbacks
 from skmarkov._checks import check_count, check_number, check_option
 from skmarkov._hidden import capacity, methods, settings, sizes
-from skmarkov._hidden.dynamics import Dynamics, GibbsMeasures, MarkovMeasures
+from skmarkov._hidden.dynamics import Dynamics, Structure
+from skmarkov._hidden.filtering import filter_on
 from skmarkov._hidden.job import Fit, Job, Report
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.predictor import Predictor
 from skmarkov._loss_bounds import hidden_loss_bound
-from skmarkov._sequences import Table
+from skmarkov._sequences import Table, holds_several
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.bounds import Certificate
 from skmarkov.losses import Loss, Setting
-from skmarkov.parameters import ParameterSpace
 from skmarkov.posterior import WeightedDraws
 from skmarkov.thermo import PotentialFamily
 
 
-class GibbsPosteriorSFT(SequenceTransformer):
+class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore[misc]
     r"""Bayesian inference for hidden dynamics on a shift of finite type, judged by a loss.
 
     The posterior is proportional to the prior times
@@ -73,6 +75,18 @@ class GibbsPosteriorSFT(SequenceTransformer):
         The probability with which the certificates hold.
     sequence_column : str, optional
         The column that tells which sequence each row of a long frame belongs to.
+    covariates : str or list of str, optional
+        Columns that are inputs and are never modelled; positions, for an array. The move out of a row depends on that
+        row's. See :doc:`/covariates`.
+    time_column : str, optional
+        When each row was seen: numbers, or dates, which count in days. Without `step`, the chain runs in
+        :doc:`continuous time </continuous>`.
+    step : number, timedelta or str, optional
+        Puts `time_column` on a grid, whose skipped steps are summed over.
+    exact : state, list of states or "all", optional
+        In continuous time, the states whose every entry has a row at its exact time, such as death.
+    n_clusters : int, default=1
+        The number of types of sequence, each with its own transitions and start law.
     n_jobs : int, optional
         The joblib workers among which the draws are shared. Results do not depend on it.
     random_state : int, Generator or RandomState, optional
@@ -80,7 +94,8 @@ class GibbsPosteriorSFT(SequenceTransformer):
     Attributes
     ----------
     posterior_ : WeightedDraws
-        ``transition`` (n_contexts, n_components) or the potential's parameters, and those of the loss.
+        ``transition`` (n_contexts, n_components), ``intensity`` in continuous time, or the potential's parameters;
+        ``transition_effect`` with covariates; and those of the loss.
     predictive_draws_ : WeightedDraws
         The 32 to 256 draws over which predictions and certificates average; the more data, the fewer.
     log_partition_ : float
@@ -140,6 +155,11 @@ class GibbsPosteriorSFT(SequenceTransformer):
         min_ess: int = 1000,
         confidence: float = 0.95,
         sequence_column: Any = None,
+        covariates: Any = None,
+        time_column: Any = None,
+        step: Any = None,
+        exact: Any = None,
+        n_clusters: int = 1,
         n_jobs: int | None = None,
         random_state: Seed = None,
     ) -> None:
@@ -156,6 +176,11 @@ class GibbsPosteriorSFT(SequenceTransformer):
         self.min_ess = min_ess
         self.confidence = confidence
         self.sequence_column = sequence_column
+        self.covariates = covariates
+        self.time_column = time_column
+        self.step = step
+        self.exact = exact
+        self.n_clusters = n_clusters
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -188,7 +213,7 @@ class GibbsPosteriorSFT(SequenceTransformer):
                 sizes.charge(model.space, self.n_components_)
             job = self._job(model, settings.cut_at_seams(model, data), rng, report)
             fit = methods.infer(job, self.method)
-            if (family := self._structure_["potential"]) is not None and not fit.trouble:
+            if (family := self._structure_.potential) is not None and not fit.trouble:
                 fit = fit._replace(trouble=family.cut_warning(fit.draws, fit.weights, data.count_used()))
             self._store(job, fit)
             self.certificate_ = hidden_loss_bound(self, data._replace(known=None), held_out=False)
@@ -222,6 +247,7 @@ class GibbsPosteriorSFT(SequenceTransformer):
     def _check_settings(self) -> None:
         check_number(self.beta, "beta", 0)
         check_count(self.order, "order")
+        self._check_structure()
         check_count(self.min_ess, "min_ess", capacity.MAX_ESS)
         check_option(self.initial, "initial", ["auto", "stationary", "learn"])
         check_option(self.method, "method", ["auto", "sample", "vb"])
@@ -241,13 +267,15 @@ class GibbsPosteriorSFT(SequenceTransformer):
         settings.widen_labels(self.loss_, table, self.prior, self.fixed)
         self._labels_ = self.loss_.encoding(table, list(range(table.n_columns)))
         size = vars(self).get("n_components_") if isinstance(self.n_components, str) else self.n_components
+        if table.elapsed is not None and self.loss_.n_lags:
+            raise ValueError("A loss that reads earlier rows has no form in continuous time. Set `step`.")
         if self.loss_.observes_symbols:
             symbols = settings.observed_symbols(table, size)
         elif known is None:
             symbols = settings.symbols_in(self.prior, self.fixed, table.names, size)
         else:
             symbols = settings.named_symbols(known, size)
-        dynamics = self._set_up_dynamics(symbols, len(table.offsets) - 1)
+        dynamics = self._set_up_dynamics(symbols, table)
         self.n_components_ = self.shift_.n_symbols
         if self.loss_.observes_symbols:
             self._labels_ = [self.shift_.symbols]
@@ -256,23 +284,25 @@ class GibbsPosteriorSFT(SequenceTransformer):
         values, names = self._values(table), table.names or [f"x{i}" for i in range(table.n_columns)]
         own = self.loss_.prepare(Setting(values, self._labels_, names, self.shift_.symbols, dynamics.windows))
         coords = dynamics.coords() | self.loss_.coords_
-        space = ParameterSpace(settings.joined(dynamics.parameters(), own), self.prior, self.fixed, coords)
+        space = dynamics.space(own, self.prior, self.fixed, coords)
         codes = None if known is None else settings.known_codes(known, self.shift_)
         model = HiddenModel(dynamics, self.loss_, self.beta, space, self.n_jobs)
         capacity.check_parameters(space, len(dynamics.edge), self.min_ess)
         settings.check_start(model)
-        data = Observations.of(values, table.offsets, self.loss_, codes)
+        data = Observations.of(values, table.offsets, self.loss_, codes)._replace(**self._inputs(table))
         data.count_used()
         return model, data
 
-    def _set_up_dynamics(self, symbols: Any, n_sequences: int) -> Dynamics:
+    def _set_up_dynamics(self, symbols: Any, table: Table) -> Dynamics:
         """Build the shift and its measures, with a start of their own if they need one."""
         self.shift_ = settings.make_shift(symbols, self.forbidden, self.initial)
         potential = None if self.potential is None else self.potential.for_prior(self.shift_, self.prior, self.fixed)
-        self._structure_: dict[str, Any] = {"beta": self.beta, "order": self.order, "potential": potential}
+        structure = Structure(self.order, potential, self.design_, n_clusters=self.n_clusters)
+        self._structure_ = structure.timed(self.shift_, self.exact, table.elapsed)
+        self._beta_ = self.beta
         self._dynamics_ = self._make_dynamics()
         is_open = self.initial == "auto" and not self.shift_.one_sided
-        if is_open and settings.needs_own_start(self._dynamics_, n_sequences, self.prior, self.fixed):
+        if is_open and settings.needs_own_start(self._dynamics_, len(table.offsets) - 1, self.prior, self.fixed):
             self.shift_ = settings.make_shift(symbols, self.shift_.forbidden, "learn")
             self._dynamics_ = self._make_dynamics()
         return self._dynamics_
@@ -295,25 +325,17 @@ class GibbsPosteriorSFT(SequenceTransformer):
         self.loss_.calibrate(self._typical_, sample.rows, lambda: model.window[one.paths(sample, 1, job.rng)[:, 0]])
 
     def _make_dynamics(self, length: int = 1) -> Dynamics:
-        shared = self.shift_.one_sided, self.loss_.n_window, length
-        if (family := self._structure_["potential"]) is not None:
-            return GibbsMeasures(family, self.shift_, *shared)
-        return MarkovMeasures(self.shift_, max(self._structure_["order"], self.shift_.memory), *shared)
+        return self._structure_.dynamics(self.shift_, self.shift_.one_sided, self.loss_.n_window, length)
+
+    @cached_property
+    def _dynamics_(self) -> Dynamics:
+        return self._make_dynamics()
 
     def _model(self, length: int = 1) -> HiddenModel:
         """Return the fitted model, whose states hold at least `length` symbols."""
         check_is_fitted(self, "posterior_")
         dynamics = self._dynamics_ if length == 1 else self._make_dynamics(length)
-        return HiddenModel(dynamics, self.loss_, self._structure_["beta"], self.posterior_.prior, self.n_jobs)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out the private machinery, so that it is free to change."""
-        return {name: value for name, value in super().__getstate__().items() if name != "_dynamics_"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "posterior_" in state:
-            self._dynamics_ = self._make_dynamics()
+        return HiddenModel(dynamics, self.loss_, self._beta_, self.posterior_.prior, self.n_jobs)
 
     def _predictor(self, model: HiddenModel | None = None) -> Predictor:
         return Predictor(model or self._model(), self.predictive_draws_.draws, self.predictive_draws_.weights)
@@ -324,8 +346,17 @@ class GibbsPosteriorSFT(SequenceTransformer):
                 raise ValueError(f"X holds the label {unseen[0]!r}, which is not among the loss's `labels`.")
         return table.numbers(self._labels_)
 
-    def _observe(self, table: Table, past: Array | None = None) -> Observations:
-        return Observations.of(self._values(table), table.offsets, self.loss_, past=past)
+    def _observe(self, table: Table) -> Observations:
+        return Observations.of(self._values(table), table.offsets, self.loss_)._replace(**self._inputs(table))
+
+    def _inputs(self, table: Table) -> dict[str, Any]:
+        return {"covariates": self._covariates(table), "elapsed": table.elapsed}
+
+    def _matrices(self, draws: Draws, covariates: Array | None, elapsed: float | None) -> Array:
+        return self._dynamics_.matrix_at(draws, covariates, elapsed)
+
+    def _cluster_proba(self, table: Table) -> Array:
+        return self._predictor().clusters(self._observe(table))
 
     def _loss_bound(self, table: Table, held_out: bool) -> Certificate:
         return hidden_loss_bound(self, self._observe(table), held_out)
@@ -341,6 +372,8 @@ class GibbsPosteriorSFT(SequenceTransformer):
     def transition_matrix_(self) -> Array:
         dynamics = self._model().dynamics
         try:
+            if dynamics.varies or not dynamics.is_markov:
+                return self.transition_at().mean()
             return dynamics.graph.matrix(self.posterior_.apply(dynamics.edge_probability).mean())
         except ValueError as error:  # too large; tools that list attributes must be able to pass over it
             raise AttributeError(str(error)) from error
@@ -396,40 +429,50 @@ class GibbsPosteriorSFT(SequenceTransformer):
         table = self._read(X)
         if len(table.offsets) > 2:
             raise ValueError("filter follows one sequence; keep a `state` for each, and call it for each.")
-        data = self._observe(table, None if state is None else state.past)
-        proba, entry = self._predictor().filtered(data, None if state is None else state.entry)
-        return proba, Bunch(entry=entry, past=data.past)
+        inputs = self._inputs(table)
+        proba, state = filter_on(self._predictor(), state, self._values(table), table.times, **inputs)
+        restored = table.restore(proba)
+        return restored[0] if holds_several(X) else restored, state
 
-    def forecast(self, X: Any, horizon: int = 1, random_state: Seed = None) -> Any:
+    def forecast(self, X: Any, horizon: Any = 1, random_state: Seed = None, *, covariates: Any = None) -> Any:
         """Forecast the steps that follow `X`, with the uncertainty of the symbols and the parameters.
 
         Parameters
         ----------
         X : array-like of shape (n_steps, n_columns), or a list of them
         horizon : int, default=1
+            In continuous time, an array of rising spans of time after each sequence's last row.
         random_state : int, Generator or RandomState, optional
             By default, the estimator's.
+        covariates : dict, data frame or array, optional
+            Their values in the rows to come. Those that are constant in a sequence may be left out.
 
         Returns
         -------
         Forecast or LabelForecast
             A dict of them for a loss by columns, and a list for several sequences.
         """
-        check_count(horizon, "horizon", capacity.MAX_HORIZON)
-        table, rng = self._read(X), self._rng(random_state)
-        data, n_outputs = self._observe(table), sum(1 if known is None else len(known) for known in self._labels_)
-        forecasts = self._predictor().forecasts(data, horizon, n_outputs, rng)
+        table = self._read(X)
+        horizon = self._horizon(horizon, covariates, capacity.MAX_HORIZON)
+        data = self._observe(table)
+        n_outputs = sum(1 if known is None else len(known) for known in self._labels_)
+        forecasts = self._predictor().forecasts(data, horizon, n_outputs, self._rng(random_state))
         return forecasts if len(forecasts) > 1 or isinstance(table.restore(data.restart), list) else forecasts[0]
 
-    def sample(self, n_samples: int = 1, random_state: Seed = None, *, return_symbols: bool = False) -> Any:
+    def sample(
+        self, n_samples: Any = 1, random_state: Seed = None, *, return_symbols: bool = False, covariates: Any = None
+    ) -> Any:
         """Simulate a sequence under one draw from the posterior.
 
         Parameters
         ----------
         n_samples : int, default=1
+            In continuous time it may be an array of times; otherwise the rows are a unit of time apart.
         random_state : int, Generator or RandomState, optional
             By default, the estimator's.
         return_symbols : bool, default=False
+        covariates : dict, data frame or array, optional
+            One value, or one for each row; by default the training means.
 
         Returns
         -------
@@ -437,9 +480,9 @@ class GibbsPosteriorSFT(SequenceTransformer):
         symbols : ndarray of shape (n_samples,)
             Only if `return_symbols`.
         """
-        check_count(n_samples, "n_samples")
+        rows = self._sample_rows(n_samples, covariates).alone()
         predictor = Predictor(self._model(), self.posterior_.draws, self.posterior_.weights)
-        values, symbols = predictor.simulate(n_samples, len(self._labels_), self._rng(random_state))
+        values, symbols = predictor.simulate(rows, len(self._labels_), self._rng(random_state))
         X = settings.decoded(values, self._labels_)
         return (X, self.shift_.symbols[symbols]) if return_symbols else X
 

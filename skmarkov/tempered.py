@@ -13,26 +13,31 @@ from sklearn.utils import check_scalar
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from skmarkov._answers import TransitionAnswers
 from skmarkov._base import SequenceEstimator
 from skmarkov._callbacks import with_callbacks
-from skmarkov._checks import check_count, check_number, check_numbers, check_option
+from skmarkov._checks import check_number, check_numbers, check_option
+from skmarkov._draws import matrix_power
 from skmarkov._frequencies import can_repeat, read_counts, read_weights, repeated
+from skmarkov._joined import EmissionChain, JoinedChain, LabelChain
 from skmarkov._loss_bounds import observed_loss_bound
 from skmarkov._sequences import Table, holds_several
 from skmarkov._stream import Tails
-from skmarkov._typing import Array, Seed
+from skmarkov._typing import Array, Draws, Seed
 from skmarkov.bounds import Certificate
 from skmarkov.bounds.record import Record
 from skmarkov.bounds.renyi import renyi_certificate
-from skmarkov.forecast import Forecast, LabelForecast
+from skmarkov.chains import square_matrix
 from skmarkov.inference.calibration import calibrated_alpha
 from skmarkov.inference.families import FAMILIES
 from skmarkov.inference.posteriors import Averages, TemperedPosterior
+from skmarkov.losses import Loss
 from skmarkov.models import MODELS, CategoricalChain, ChainModel
 from skmarkov.models.base import Settings
 from skmarkov.models.runs import Cuts, Runs
 from skmarkov.models.selection import Choice, check_still_labels, choose_model
 from skmarkov.models.target import ChainTarget, StepDensities
+from skmarkov.thermo import PotentialFamily
 
 MAX_ORDER = 1000
 MAX_HORIZON = 100_000
@@ -41,10 +46,12 @@ _CARRIED = 9  # rows beyond the order that a stream keeps, since the check of th
 
 def _may_have_states(estimator: "TemperedVBMarkov") -> bool:
     model = getattr(estimator, "model_", estimator.model)
-    return getattr(MODELS.get(model) if isinstance(model, str) else model, "has_states", True)
+    return not isinstance(model, Loss) and getattr(
+        MODELS.get(model) if isinstance(model, str) else model, "has_states", True
+    )
 
 
-class TemperedVBMarkov(SequenceEstimator):
+class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
     """Tempered variational Bayes for an observed Markov chain, with a bound on its risk.
 
     The posterior maximises ``alpha * E[log-likelihood] - KL(posterior || prior)`` over a family. Rows of `X` are
@@ -59,9 +66,10 @@ class TemperedVBMarkov(SequenceEstimator):
         "beta" gives each parameter its natural factor: Beta, Dirichlet, Gamma or Gaussian, sheared if parameters are
         correlated. "gaussian" (with a full covariance) and "meanfield" work on unconstrained coordinates. "exact" is
         the tempered posterior itself.
-    model : {"auto", "birth_death", "categorical", "autoregressive"} or ChainModel, default="auto"
+    model : {"auto", "birth_death", "categorical", "autoregressive"} or object, default="auto"
         See :mod:`skmarkov.models`. "auto" takes labels as a categorical chain and fractions or several columns as an
-        autoregression. For one column of whole numbers it compares marginal likelihoods.
+        autoregression. For one column of whole numbers it compares marginal likelihoods. A loss that is a law, or
+        a family of potentials, serves as a model too.
     order : int, default=1
         How many earlier steps a step depends on. 0 makes the steps independent.
     prior : dict, optional
@@ -84,6 +92,18 @@ class TemperedVBMarkov(SequenceEstimator):
         Of the certificates.
     sequence_column : str, optional
         The column of a long data frame that says which sequence each row belongs to.
+    covariates : str or list of str, optional
+        Columns that are inputs and are never modelled; positions, for an array. The move out of a row depends on that
+        row's. See :doc:`/covariates`.
+    time_column : str, optional
+        When each row was seen: numbers, or dates, which count in days. Without `step`, the chain runs in
+        :doc:`continuous time </continuous>`.
+    step : number, timedelta or str, optional
+        Puts `time_column` on a grid, whose skipped steps are summed over.
+    exact : state, list of states or "all", optional
+        In continuous time, the states whose every entry has a row at its exact time, such as death.
+    n_clusters : int, default=1
+        The number of types of sequence, each with its own transitions and start law.
     random_state : int, Generator or RandomState, optional
         For ``family="exact"`` where it has no closed form, and for `sample` and `forecast`. Other fits are
         deterministic.
@@ -137,7 +157,7 @@ class TemperedVBMarkov(SequenceEstimator):
         alpha: float | str = 0.5,
         family: str = "beta",
         *,
-        model: str | ChainModel = "auto",
+        model: str | ChainModel | Loss | PotentialFamily = "auto",
         order: int = 1,
         prior: dict[str, Any] | None = None,
         fixed: dict[str, Any] | None = None,
@@ -147,6 +167,11 @@ class TemperedVBMarkov(SequenceEstimator):
         reference: int | str | ChainModel | None = None,
         confidence: float = 0.95,
         sequence_column: Any = None,
+        covariates: Any = None,
+        time_column: Any = None,
+        step: Any = None,
+        exact: Any = None,
+        n_clusters: int = 1,
         random_state: Seed = None,
     ) -> None:
         self.alpha = alpha
@@ -161,6 +186,11 @@ class TemperedVBMarkov(SequenceEstimator):
         self.reference = reference
         self.confidence = confidence
         self.sequence_column = sequence_column
+        self.covariates = covariates
+        self.time_column = time_column
+        self.step = step
+        self.exact = exact
+        self.n_clusters = n_clusters
         self.random_state = random_state
 
     @with_callbacks
@@ -204,6 +234,8 @@ class TemperedVBMarkov(SequenceEstimator):
                     "A table of counts shows neither longer memory nor where the sequences start. fit_counts needs "
                     "order=1, initial='given' and a number for alpha."
                 )
+            if self.covariates is not None or self.time_column is not None or self.n_clusters > 1:
+                raise ValueError("A table of counts holds no covariates, times or types of sequence. Use `fit`.")
             model = CategoricalChain() if self.model == "auto" else _as_model(self.model, "model", "auto")
             table, counts, states = read_counts(C, getattr(model, "states", None))
             if isinstance(model, CategoricalChain) and model.states is None:
@@ -263,7 +295,7 @@ class TemperedVBMarkov(SequenceEstimator):
         self.model_ = self.record_.model
         if ids is not None:
             firsts = table.offsets[1:] - self.record_.depth - _CARRIED
-            if self.record_.has_gaps:
+            if self.record_.has_gaps or self.n_clusters > 1:
                 firsts = np.minimum(firsts, self.model_.unfinished(table, cuts))
             self.tails_ = self.tails_.after(table, cuts, ids, firsts)
         report("statistics")
@@ -280,6 +312,7 @@ class TemperedVBMarkov(SequenceEstimator):
             check_option(self.alpha, "alpha", ["calibrate"])
         else:
             check_number(self.alpha, "alpha", 0, 1, closed="right")
+        self._check_structure()
         check_option(self.family, "family", FAMILIES)
         check_option(self.initial, "initial", ["given", "stationary"])
         check_scalar(self.order, "order", Integral, min_val=0, max_val=MAX_ORDER)
@@ -290,9 +323,28 @@ class TemperedVBMarkov(SequenceEstimator):
                 raise TypeError(f"`{name}` must be a dict keyed by the names of parameters; got {given!r}.")
 
     def _settings(self) -> Settings:
-        return Settings(int(self.order), self.initial == "stationary", self.prior, self.fixed, self.family)
+        return Settings(
+            int(self.order), self.initial == "stationary", self.prior, self.fixed, self.family, self.design_
+        )
 
     def _choose(self, table: Table, weights: Array | None) -> Choice:
+        choice = self._choose_family(table, weights)
+        model = choice.model
+        needs_structure = self.exact is not None or self.n_clusters > 1 or table.elapsed is not None
+        if isinstance(model, LabelChain):
+            return Choice(model.set_params(exact=self.exact, n_clusters=self.n_clusters))
+        if not needs_structure and (self.design_ is None or model.takes_covariates):
+            return choice
+        if isinstance(model, CategoricalChain) or (self.model == "auto" and model.has_states):
+            words = getattr(model, "states", None), getattr(model, "forbidden", None)
+            return Choice(LabelChain(*words, exact=self.exact, n_clusters=self.n_clusters), price=choice.price)
+        if table.elapsed is not None:
+            raise ValueError(f"{model!r} has no form in continuous time. Set `step` to put the times on a grid.")
+        raise ValueError(
+            f"{model!r} takes no `covariates`, `exact` or `n_clusters`. For labels, set model='categorical'."
+        )
+
+    def _choose_family(self, table: Table, weights: Array | None) -> Choice:
         if not (isinstance(self.model, str) and self.model == "auto"):
             return Choice(_as_model(self.model, "model", "auto"))
         if weights is None or table.kinds != ("integer",):
@@ -312,13 +364,17 @@ class TemperedVBMarkov(SequenceEstimator):
         settings = self._settings()
         model = choice.model.prepare(table, settings)
         if self.reference is None:
-            rivals = tuple(rival.prepare(table, Settings(settings.order)) for rival in choice.rivals)
+            rivals = tuple(
+                rival.prepare(table, Settings(settings.order, design=self.design_)) for rival in choice.rivals
+            )
             return Record(model, rivals, choice.price)
         if isinstance(self.reference, Integral):
             order = check_scalar(self.reference, "reference", Integral, min_val=self.order, max_val=MAX_ORDER)
-            reference = choice.model.widened().prepare(table, Settings(int(order)))
+            reference = choice.model.widened().prepare(table, Settings(int(order), design=self.design_))
         else:
-            reference = _as_model(self.reference, "reference").prepare(table, Settings(settings.order))
+            reference = _as_model(self.reference, "reference").prepare(
+                table, Settings(settings.order, design=self.design_)
+            )
         if {model.likelihood_kind, reference.likelihood_kind} == {"mass", "density"}:
             raise ValueError(f"reference={reference!r} cannot hold {model!r}: one has densities, the other masses.")
         return Record(model, (reference,), choice.price, with_starts=False)
@@ -330,7 +386,7 @@ class TemperedVBMarkov(SequenceEstimator):
         self.elbo_ = averages.elbo(self.alpha_) - price
         record = replace(self.record_, choice_price=self.record_.choice_price - (self.model_.learned_price() - price))
         certificate = renyi_certificate(record, self.posterior_, averages, self.risk_order, self.confidence, self.risk)
-        self.certificate_ = self.record_.checked(certificate, self.posterior_, self.risk_order)
+        self.certificate_ = record.checked(certificate, self.posterior_, self.risk_order)
         self.risk_bound_ = float(self.certificate_)
         for doubt in self.model_.doubts():
             warnings.warn(doubt, UserWarning, stacklevel=6)
@@ -395,52 +451,59 @@ class TemperedVBMarkov(SequenceEstimator):
         check_numbers(table.n_rows * len(self.states_), "Pass fewer rows at a time, or use `predict`.")
         return table.restore(self._fitted_model().predict_proba(self.posterior_, self._runs(table)))
 
-    def forecast(self, X: Any, horizon: int = 1, random_state: Seed = None) -> Any:
+    def forecast(self, X: Any, horizon: Any = 1, random_state: Seed = None, *, covariates: Any = None) -> Any:
         """Return the predictive distribution of the steps after `X`, with the uncertainty of the parameters.
 
         Parameters
         ----------
         X : array-like of shape (n_steps, n_columns), or a list of them
         horizon : int, default=1
+            In continuous time, an array of rising spans of time after each sequence's last row.
         random_state : int, Generator or RandomState, optional
             By default, the estimator's.
+        covariates : dict, data frame or array, optional
+            Their values in the rows to come. Those that are constant in a sequence may be left out.
 
         Returns
         -------
         Forecast or LabelForecast, or a list with one for each sequence
             It has ``mean``, or ``proba`` for a model with states, and ``interval(confidence)``.
         """
-        runs, horizon = self._runs(self._read(X)), check_count(horizon, "horizon", MAX_HORIZON)
-        rng = self._rng(random_state)
-        forecasts = [self._forecast(runs, sequence, horizon, rng) for sequence in range(len(runs.offsets) - 1)]
+        table = self._read(X)
+        horizon = self._horizon(horizon, covariates, MAX_HORIZON)
+        past = self._covariates(table)
+        forecasts = self.model_.forecasts(self.posterior_, self._runs(table), horizon, past, self._rng(random_state))
         return forecasts if self.sequence_column is not None or holds_several(X) else forecasts[0]
 
-    def _forecast(self, runs: Runs, sequence: int, horizon: int, rng: np.random.Generator) -> Forecast | LabelForecast:
-        history, gap = self.model_.history(runs, sequence)
-        draws, mean, labels = self.model_.futures(self.posterior_, history, gap + horizon, rng)
-        check_numbers(draws.size * (len(runs.offsets) - 1), "Lower `horizon`, or forecast fewer sequences at a time.")
-        if labels is None:
-            return Forecast(draws[:, gap:], mean[gap:])
-        return LabelForecast(draws[:, gap:], labels, mean[gap:])
-
-    def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
+    def sample(self, n_samples: Any = 1, random_state: Seed = None, *, covariates: Any = None) -> Array:
         """Simulate one sequence under one draw from the posterior.
 
         Parameters
         ----------
         n_samples : int, default=1
-            The number of steps.
+            In continuous time it may be an array of times; otherwise the rows are a unit of time apart.
         random_state : int, Generator or RandomState, optional
             By default, the estimator's.
+        covariates : dict, data frame or array, optional
+            One value, or one for each row; by default the training means.
 
         Returns
         -------
         ndarray of shape (n_samples, n_columns)
         """
-        model, n_steps = self._fitted_model(), check_count(n_samples, "n_samples")
-        check_numbers(n_steps * (self.n_features_in_ + 2), "Lower `n_samples`.")
-        rng = self._rng(random_state)
-        return model.sample_path(self.posterior_, n_steps, rng)
+        rows = self._sample_rows(n_samples, covariates)
+        check_numbers(rows.n_steps * (self.n_features_in_ + 2), "Lower `n_samples`.")
+        return self.model_.sample_rows(self.posterior_, rows, self._rng(random_state))
+
+    def _matrices(self, draws: Draws, covariates: Array | None, elapsed: float | None) -> Array:
+        if not isinstance(self.model_, CategoricalChain):
+            return self.model_.matrices(draws, covariates, elapsed)
+        return matrix_power(square_matrix(draws["transition"], self.contexts_, self.states_), elapsed)
+
+    def _cluster_proba(self, table: Table) -> Array:
+        if not isinstance(self.model_, JoinedChain):
+            return np.ones((len(table.offsets) - 1, 1))
+        return self.model_.averaged(self.posterior_).clusters(self.model_.runs(table, Cuts(table.offsets)).data)
 
     def _score_steps(self, table: Table) -> Array:
         return self.model_.score_steps(self.posterior_, self._runs(table))
@@ -464,7 +527,11 @@ def _ids(X: Any, table: Table) -> Array | None:
     return None if holds_several(X) else np.zeros(1, object)
 
 
-def _as_model(model: Any, name: str, *others: str) -> ChainModel:
+def _as_model(model: Any, name: str, *others: str) -> Any:
+    if isinstance(model, Loss):
+        return EmissionChain(model)
+    if isinstance(model, PotentialFamily):
+        return LabelChain(potential=model)
     if isinstance(model, ChainModel):
         return model
     if not isinstance(model, str) or model not in MODELS:

@@ -22,8 +22,6 @@ class Horizon(NamedTuple):
         cls, horizon: Any, name: str, most: int | None, is_continuous: bool, covariates: Any, design: Any
     ) -> "Horizon":
         """Check the argument `name`: a number of steps up to `most` or, in continuous time, rising spans."""
-        if covariates is not None and design is None:
-            raise ValueError("This model was fitted without `covariates`, so it takes none here.")
         if not is_continuous:
             return cls(check_count(horizon, name, most), None, covariates, design)
         spans = np.atleast_1d(np.asarray(horizon, dtype=float))
@@ -42,6 +40,10 @@ class Horizon(NamedTuple):
         """Return these rows as a sequence of their own. Covariates that are not given take their training means."""
         return self._blank(None if self.design is None else self.design.mean[None])
 
+    def inputs(self, past: Array) -> Array:
+        """Return the coded covariates (n_steps, P) of these rows, after a sequence with the covariates `past`."""
+        return self.design.future(self.covariates, self.n_steps, past)
+
     def _blank(self, past: Array | None) -> Observations:
-        covariates = None if past is None else self.design.future(self.covariates, self.n_steps, past)
+        covariates = None if past is None else self.inputs(past)
         return Observations.blank(self.n_steps, covariates, None if self.gaps is None else np.append(self.gaps[1:], 0))

@@ -8,6 +8,7 @@ import numpy as np
 
 from skmarkov._checks import check_numbers
 from skmarkov._draws import log_sum_exp, take
+from skmarkov._hidden.horizon import Horizon
 from skmarkov._hidden.model import HiddenModel, summing
 from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion
@@ -90,6 +91,29 @@ class Predictor(NamedTuple):
             result[block.rows] = by_symbol(self._averaged(block.filtered))
         return result, block.log_next
 
+    def ahead(self, data: Observations) -> Array:
+        """Return each symbol's probability (n, K) at the row after each row, given the rows so far."""
+        dynamics, size = self.model.dynamics, self.model.n_symbols
+        source, first, _ = dynamics.trellis
+        by_symbol = summing(self.model.symbol.repeat(np.diff(first)), size)
+        blind = self._unobserved(Observations.blank(len(data.rows), data.covariates, data.elapsed))
+        result = np.empty((len(data.rows), size))
+        for block in self.model.recursion(self.draws, data).forward():
+            flow = block.filtered[:, source] * blind.edges(block.rows)
+            result[block.rows] = by_symbol(self._averaged(flow))
+        return result
+
+    def clusters(self, data: Observations) -> Array:
+        """Return the probability (n_sequences, C) that each sequence is of each type."""
+        cluster = self.model.dynamics.cluster
+        by_cluster = summing(cluster, cluster.max() + 1)
+        is_last = np.append(data.restart[1:], True)
+        parts = []
+        for block in self.model.recursion(self.draws, data).forward():
+            check_possible(block.shift.min())
+            parts.append(self._averaged(block.filtered)[is_last[block.rows]])
+        return by_cluster(np.vstack(parts))
+
     def smoothed_states(self, data: Observations) -> Iterator[tuple[slice, Array]]:
         """Yield, last block first, each state's probability (T, S) given all rows."""
         for block, laws in self.model.recursion(self.draws, data).backward():
@@ -121,42 +145,42 @@ class Predictor(NamedTuple):
         check_possible(log_weight)
         return states
 
-    def _unobserved(self, n_steps: int, entry: Array | None = None) -> Recursion:
-        """Return the recursion over steps without data."""
-        dynamics, restart = self.model.dynamics, np.arange(n_steps) == (0 if entry is None else -1)
+    def _unobserved(self, blank: Observations, entry: Array | None = None) -> Recursion:
+        """Return the recursion over rows without data, which go on from `entry` if that is given."""
+        dynamics = self.model.dynamics
+        blank = blank._replace(restart=blank.restart & (entry is None))
         shape = len(dynamics.windows), len(self.weights)
-        return Recursion(
-            dynamics.trellis,
-            *dynamics.laws(self.draws),
-            lambda rows: np.zeros((rows.stop - rows.start, *shape)),
-            restart,
-            1.0,
-            entry,
-        )
 
-    def simulate(self, n_steps: int, n_columns: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return values (n_steps, D) and their symbols (n_steps,) under one random draw."""
-        check_numbers(n_steps * (n_columns + len(self.model.symbol)), "Lower `n_samples`.")
+        def no_loss(rows: slice) -> Array:
+            return np.zeros((rows.stop - rows.start, *shape))
+
+        course = dynamics.course(self.draws, blank)
+        return Recursion(dynamics.trellis, *dynamics.laws(self.draws), no_loss, blank.restart, 1.0, entry, course)
+
+    def simulate(self, blank: Observations, n_columns: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return values (n, D) and their symbols (n,) for some `blank` rows, under one random draw."""
+        check_numbers(len(blank.rows) * (n_columns + len(self.model.symbol)), "Lower `n_samples`.")
         one = Predictor(self.model, take(self.draws, [rng.choice(len(self.weights), p=self.weights)]), np.ones(1))
-        states = one._unobserved(n_steps).draw_paths(np.zeros(1, np.intp), rng)[0]
-        windows, past = self.model.window[states], np.full((self.model.loss.n_lags, n_columns), np.nan)
-        return self.model.loss.simulate(one.draws, windows, past, rng)[:, 0], self.model.symbol[states[:, 0]]
+        states = one._unobserved(blank).draw_paths(np.zeros(1, np.intp), rng)[0]
+        past = np.full((self.model.loss.n_lags, n_columns), np.nan)
+        values = self.model.loss.simulate(one.draws, self.model.window[states], past, rng)
+        return values[:, 0], self.model.symbol[states[:, 0]]
 
-    def forecasts(self, data: Observations, horizon: int, n_outputs: int, rng: np.random.Generator) -> list:
+    def forecasts(self, data: Observations, horizon: Horizon, n_outputs: int, rng: np.random.Generator) -> list:
         """Return the forecast that follows each sequence, for data with `n_outputs` numbers and labels in all."""
         ends = [*np.flatnonzero(data.restart), len(data.rows)]
         width = _FORECAST_PATHS * n_outputs * (len(ends) - 1) + len(self.model.symbol) * len(self.weights)
-        check_numbers(horizon * width, "Lower `horizon`, or forecast fewer sequences at a time.")
-        return [self._forecast(data.take(slice(*rows)), horizon, rng) for rows in pairwise(ends)]
+        check_numbers(horizon.n_steps * width, "Lower `horizon`, or forecast fewer sequences at a time.")
+        sequences = (data.take(slice(*rows)) for rows in pairwise(ends))
+        return [self._forecast(*horizon.after(sequence), rng) for sequence in sequences]
 
-    def _forecast(self, data: Observations, horizon: int, rng: np.random.Generator) -> Any:
+    def _forecast(self, data: Observations, blank: Observations, rng: np.random.Generator) -> Any:
         for block in self.model.recursion(self.draws, data).forward(keep=False):
             check_possible(block.shift.min())
             entry = block.log_next
-        ahead, window = self._unobserved(horizon, entry), self.model.window
-        laws = summing(window, len(self.model.dynamics.windows))(
-            np.vstack([block.filtered for block in ahead.forward()])
-        )
+        ahead = self._unobserved(blank, entry)
+        by_window = summing(self.model.window, len(self.model.dynamics.windows))
+        laws = by_window(np.vstack([block.filtered for block in ahead.forward()]))
         lanes = resample(self.weights, _FORECAST_PATHS, rng)
-        future = Future(self.draws, self.weights, laws, window[ahead.draw_paths(lanes, rng)[0]], lanes)
+        future = Future(self.draws, self.weights, laws, self.model.window[ahead.draw_paths(lanes, rng)[0]], lanes)
         return self.model.loss.forecast(future, data.past, rng)

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from skmarkov._checks import check_seams
 from skmarkov._hidden.capacity import MAX_SYMBOLS
-from skmarkov._hidden.dynamics import Dynamics
+from skmarkov._hidden.dynamics import Dynamics, GibbsMeasures
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._sequences import Table
@@ -17,7 +17,7 @@ from skmarkov._sequences.labelled import is_labelled, labels_of
 from skmarkov._typing import Array, Draws
 from skmarkov.losses import ByColumns, Categorical, Custom, Loss
 from skmarkov.losses.registry import as_loss
-from skmarkov.parameters import Covariance, Parameter, ParameterSpace, Real, Simplex
+from skmarkov.parameters import Covariance, ParameterSpace, Real, Simplex
 from skmarkov.thermo import Shift
 
 _LEAST_ROWS_OF_A_FLAG = 4  # any two measurements have two values
@@ -142,10 +142,10 @@ def needs_own_start(dynamics: Dynamics, n_sequences: int, prior: Any, fixed: Any
     """Tell whether a stationary start would be unsafe: for a cohort, or as `fixed` keeps the chain from mixing."""
     if "initial" in given_names(prior, fixed):
         return True
-    if "transition" not in (parameters := dynamics.parameters()):  # a Gibbs measure is stationary by definition
+    if isinstance(dynamics, GibbsMeasures):  # stationary by definition
         return False
-    known = {"transition": fixed["transition"]} if "transition" in given_names(None, fixed) else None
-    space = ParameterSpace(parameters, None, known, dynamics.coords())
+    known = {name: fixed[name] for name in given_names(None, fixed) & dynamics.parameters().keys()}
+    space = dynamics.space({}, None, known, dynamics.coords())
     if space.size and n_sequences > 1:
         return True
     is_possible = dynamics.edge_probability(space.constrain(np.zeros((1, space.size))))[0] > 0
@@ -161,19 +161,9 @@ def known_codes(known: Table, shift: Shift) -> Array:
     return known.codes(0, shift.symbols)
 
 
-def joined(of_dynamics: dict[str, Parameter], of_loss: dict[str, Parameter]) -> dict[str, Parameter]:
-    """Return all parameters, the loss's first."""
-    if shared := sorted(of_dynamics.keys() & of_loss.keys()):
-        raise ValueError(
-            f"The loss and the hidden dynamics both have a parameter named {shared[0]!r}. Rename one; or, to share "
-            "it, declare it once: the functions of both get every parameter."
-        )
-    return of_loss | of_dynamics
-
-
 def check_start(model: HiddenModel) -> None:
     """Refuse a model whose fixed transitions leave its start undefined."""
-    if "transition" in model.space:
+    if not isinstance(model.dynamics, GibbsMeasures):
         try:
             model.dynamics.laws(model.centre)
         except ValueError as error:

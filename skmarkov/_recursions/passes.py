@@ -133,7 +133,7 @@ class Recursion:
         step = max(BLOCK_SIZE // (start if course is None else probability).size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
-    def _edges(self, rows: slice, logs: bool) -> Array:
+    def edges(self, rows: slice, logs: bool = False) -> Array:
         """Return the probabilities (T or 1, E, M) of the moves out of some rows, or their logarithms."""
         if self.course is None:
             return (self.log_chain if logs else self.chain)[0][None]
@@ -194,13 +194,13 @@ class Recursion:
         if restart[0] or laws[0][0].min() >= kernels.TINY:
             if len(self._scratch) < loss[0].size + WIDTH:
                 self._scratch = _aligned(max(loss[0].size, TILE) + WIDTH)
-            chain = self._edges(rows, logs=False), self._starts(rows, logs=False)
+            chain = self.edges(rows, logs=False), self._starts(rows, logs=False)
             factors = room.norm[: len(loss)], room.shift[: len(loss)]
             lowest = kernels.scaled_block(*self._graph, chain, loss, self.beta, restart, laws, factors, self._scratch)
             if lowest >= kernels.TINY and laws[0][-1].min() >= kernels.TINY:
                 return Block(rows, loss, *factors, laws, chain[0], False)
         laws[0][0] = entry
-        chain = self._edges(rows, logs=True), self._starts(rows, logs=True)
+        chain = self.edges(rows, logs=True), self._starts(rows, logs=True)
         shift = kernels.log_forward(*self.trellis, chain, -self.beta * loss, restart, laws)
         return Block(rows, loss, np.ones_like(shift), shift, laws, chain[0], True)
 
@@ -270,15 +270,15 @@ class Recursion:
         states = np.zeros(len(best), np.intp)
         last = self._last
         for rows in self.slices[::-1]:
-            edges = self._edges(rows, logs=True)[..., 0]
+            edges = self.edges(rows, logs=True)[..., 0]
             paths.trace_back(*self._graph, edges, last[rows], best[1:][rows], states[rows.start :])
         return states[:-1], best[-1].max()
 
     def _edges_into(self, rows: slice) -> Array:
         """Return the log probabilities of the moves into some rows. None leads into row 0, so any will do there."""
         if rows.start or self.course is None:
-            return self._edges(slice(rows.start - 1, rows.stop - 1), logs=True)
-        return np.roll(self._edges(rows, logs=True), 1, axis=0)
+            return self.edges(slice(rows.start - 1, rows.stop - 1), logs=True)
+        return np.roll(self.edges(rows, logs=True), 1, axis=0)
 
 
 def _log(probability: Array) -> Array:

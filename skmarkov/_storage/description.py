@@ -40,8 +40,12 @@ def _fields(value: Any) -> dict[Any, Any] | None:
     if not any(base in NAMES for base in kind.__mro__):
         return None
     state = value._asdict() if issubclass(kind, tuple) else value.__getstate__() or {}
-    kept = {name: field for name, field in state.items() if not isinstance(getattr(kind, name, None), cached_property)}
-    return {KIND: NAMES.get(kind, kind), **kept}  # a user's subclass stands for itself
+    return {KIND: NAMES.get(kind, kind), **underived(state, kind)}  # a user's subclass stands for itself
+
+
+def underived(state: dict[str, Any], kind: type) -> dict[str, Any]:
+    """Leave out what an object of this class can compute again."""
+    return {name: field for name, field in state.items() if not isinstance(getattr(kind, name, None), cached_property)}
 
 
 def build(value: Any, done: Done | None = None) -> Any:

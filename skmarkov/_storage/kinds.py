@@ -1,6 +1,10 @@
 """The name under which each part of a fit is stored. A class may move freely; to rename one, or its fields, migrate."""
 
 from skmarkov import losses, models, parameters, thermo
+from skmarkov._hidden.dynamics import Structure
+from skmarkov._hidden.dynamics.continuous import Clock
+from skmarkov._joined import EmissionChain, LabelChain
+from skmarkov._joined.rows import Rows
 from skmarkov._sequences.design import Design
 from skmarkov._stream import Tails
 from skmarkov.bounds import Certificate, guard
@@ -22,9 +26,22 @@ from skmarkov.models.moments import Moments
 from skmarkov.models.transition import Transition
 from skmarkov.models.words import Counts, Tally
 from skmarkov.parameters.bounded import Interval, StationaryCoefficients
+from skmarkov.parameters.effects import Effects
+from skmarkov.parameters.generator import Generator
+from skmarkov.parameters.links import Pivot
+from skmarkov.parameters.ratios import Ratios
 from skmarkov.posterior import WeightedDraws
 
 _INNER = (
+    Clock,
+    Effects,
+    EmissionChain,
+    Generator,
+    LabelChain,
+    Ratios,
+    Rows,
+    Structure,
+    Pivot,
     Backoff,
     Bridges,
     CentredSpace,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 
 from skmarkov._typing import Array
 
@@ -59,6 +60,24 @@ def find_modes(
         climbing = [mode for mode, goes_on in zip(climbed, ~is_settled & has_hope, strict=True) if goes_on]
     found = sorted(_distinct(found + climbing, []), key=lambda mode: -mode.log_mass)
     return [mode for mode in found if mode.log_mass > found[0].log_mass - _NEGLIGIBLE]
+
+
+def summit(function: LogDensity, start: Mode) -> float:
+    """Return the greatest value of a smooth function that can be reached from a mode of a density like it.
+
+    The top may lie at infinity, as for a probability of 0; the climb then ends within about 1e-3 of it.
+    """
+    nudges = 1e-3 * start.root.T
+    offsets = np.vstack([np.zeros(len(nudges)), nudges, -nudges])
+    floor = function(start.point[None])[0] - 1e3  # infinity would spoil the search's steps
+
+    def depth(move: Array) -> tuple[float, Array]:
+        with np.errstate(all="ignore"):
+            values = np.fmax(function(start.point + start.root @ move + offsets), floor)
+        return -values[0], np.subtract(*np.split(values[1:], 2)) / -2e-3
+
+    options = {"ftol": 1e-15, "gtol": 1e-3 / len(nudges), "maxcor": 50}
+    return -float(minimize(depth, np.zeros(len(nudges)), jac=True, method="L-BFGS-B", options=options).fun)
 
 
 def _distinct(modes: list[Mode], known: list[Mode]) -> list[Mode]:

@@ -11,6 +11,7 @@ from skmarkov._typing import Array
 from skmarkov.inference.factors import Dirichlet, Factor, Gamma, Gaussian
 from skmarkov.parameters import Distributed, Parameter, ParameterSpace, Positive, Simplex
 from skmarkov.parameters.bounded import Interval, StationaryCoefficients
+from skmarkov.parameters.generator import Generator
 
 _MAX_SHEARED = 64
 
@@ -65,6 +66,11 @@ def _(parameter: Interval, where: Array, mode: Array, precision: Array) -> Facto
 @natural_factor.register
 def _(parameter: StationaryCoefficients, where: Array, mode: Array, precision: Array) -> Factor | None:
     return natural_factor(parameter.partials, where, mode, precision)
+
+
+@natural_factor.register
+def _(parameter: Generator, where: Array, mode: Array, precision: Array) -> Factor | None:
+    return natural_factor(parameter.rates, where, mode, precision)
 
 
 @natural_factor.register

@@ -1,16 +1,18 @@
 """What a model of an observed chain offers to the estimator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from skmarkov._checks import check_numbers
 from skmarkov._draws import log_mean_exp, n_draws
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
-from skmarkov.forecast import Splitter
+from skmarkov.forecast import Forecast, LabelForecast, Splitter
 from skmarkov.models.runs import NO_ROWS, Cuts, Runs, blocks, missing_rows
 from skmarkov.parameters import ParameterSpace
 
@@ -87,11 +89,8 @@ class ScalarRisk(NamedTuple):
     assumptions: tuple[str, ...] = ()
 
 
-class ChainModel(BaseEstimator, ABC):
-    """A family of transition laws.
-
-    The estimator calls `prepare` for a working copy, `summarise` for the statistics of the data, and `adapt` to
-    settle whatever depends on them. Statistics are objects with ``n_steps`` that can be added with ``+``.
+class ObservedModel(BaseEstimator, ABC):
+    """A family of laws for an observed sequence.
 
     Attributes
     ----------
@@ -107,9 +106,11 @@ class ChainModel(BaseEstimator, ABC):
     parameter_names: tuple[str, ...] = ()
     likelihood_kind: str | None = None  # "mass" or "density"; likelihoods of different kinds cannot be compared
     has_states = False
+    takes_covariates = False
     takes_weights = False  # whether `summarise` heeds the runs' weights; otherwise the sequences are repeated
     has_exact_supremum = True
     is_smooth = True  # whether the likelihood is smooth enough in the parameters for Gaussian quadrature
+    settings_: Settings
     space_: Any = None
     statistics_: Any = None
     n_starts = 1  # how many guesses to climb from
@@ -157,8 +158,8 @@ class ChainModel(BaseEstimator, ABC):
         """Return the log-likelihood (m,) of each draw."""
 
     @abstractmethod
-    def log_densities(self, draws: Draws, windows: Array) -> Array:
-        """Return log p(last value | earlier values) for windows (n, order + 1, ...) and draws: (n, m)."""
+    def step_densities(self, draws: Draws, runs: Runs, rows: Array) -> Iterator[Array]:
+        """Yield, in blocks (T, m), the log density of each of some `judged_rows` given the rows before it."""
 
     def judged_rows(self, runs: Runs) -> Array:
         """Return the rows that have a one-step loss: those with a whole context."""
@@ -233,11 +234,49 @@ class ChainModel(BaseEstimator, ABC):
         """
         return None
 
-    def widened(self) -> "ChainModel":
+    def widened(self) -> "ObservedModel":
         """Return the model that holds this one at higher orders."""
         return self
 
     # Predicting
+
+    @abstractmethod
+    def predict(self, belief: Belief, runs: Runs) -> Array:
+        """Return the point forecast of the step after each row."""
+
+    @abstractmethod
+    def score_steps(self, belief: Belief, runs: Runs) -> Array:
+        """Return the log posterior predictive (n_rows,) of each row; NaN where it is missing."""
+
+    @abstractmethod
+    def forecasts(
+        self, belief: Belief, runs: Runs, horizon: Any, covariates: Array | None, rng: np.random.Generator
+    ) -> list:
+        """Return the forecast over a `Horizon` after each sequence, whose rows have these coded `covariates`."""
+
+    @abstractmethod
+    def sample_rows(self, belief: Belief, horizon: Any, rng: np.random.Generator) -> Array:
+        """Return the rows (n, n_columns) of a `Horizon` under a random draw from the posterior."""
+
+    def matrices(self, draws: Draws, covariates: Array | None, elapsed: float | None) -> Array:
+        """Return each draw's square transition matrix, at some covariates (P,) and over some span."""
+        raise TypeError(f"{type(self).__name__} has no transition matrix. Use `forecast`.")
+
+
+class ChainModel(ObservedModel):
+    """A family of transition laws, in which a row depends on the last `order` rows.
+
+    The estimator calls `prepare` for a working copy, `summarise` for the statistics of the data, and `adapt` to
+    settle whatever depends on them. Statistics are objects with ``n_steps`` that can be added with ``+``.
+    """
+
+    @abstractmethod
+    def log_densities(self, draws: Draws, windows: Array) -> Array:
+        """Return log p(last value | earlier values) for windows (n, order + 1, ...) and draws: (n, m)."""
+
+    def step_densities(self, draws: Draws, runs: Runs, rows: Array) -> Iterator[Array]:
+        for block in blocks(rows, n_draws(draws)):
+            yield self.log_densities(draws, runs.windows(block, self.settings_.order + 1))
 
     def score_steps(self, belief: Belief, runs: Runs) -> Array:
         """Return the log posterior predictive (n_rows,) of each row; NaN where it is missing."""
@@ -266,10 +305,6 @@ class ChainModel(BaseEstimator, ABC):
         """Return the function from whole windows to each column's split (n, ...) of equally likely forecasts."""
         raise TypeError(f"{type(self).__name__} has no residuals until it defines `splitter`.")
 
-    @abstractmethod
-    def predict(self, belief: Belief, runs: Runs) -> Array:
-        """Return the point forecast of the step after each row."""
-
     def history(self, runs: Runs, sequence: int) -> tuple[Array, int]:
         """Return the last rows of a sequence from which `futures` sets out, and how many missing rows follow them."""
         return runs.history(sequence, self.settings_.order)
@@ -277,6 +312,29 @@ class ChainModel(BaseEstimator, ABC):
     @abstractmethod
     def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
         """Describe the steps after `history`, which may be shorter than the order."""
+
+    def forecasts(
+        self, belief: Belief, runs: Runs, horizon: Any, covariates: Array | None, rng: np.random.Generator
+    ) -> list:
+        forecasts = []
+        for sequence, (start, stop) in enumerate(pairwise(runs.offsets)):
+            history, gap = self.history(runs, sequence)
+            inputs = []
+            if covariates is not None:  # the missing rows at the end are forecast too
+                inputs = [np.vstack([covariates[stop - gap : stop], horizon.inputs(covariates[start:stop])])]
+            draws, mean, labels = self.futures(belief, history, gap + horizon.n_steps, rng, *inputs)
+            check_numbers(
+                draws.size * (len(runs.offsets) - 1), "Lower `horizon`, or forecast fewer sequences at a time."
+            )
+            future = draws[:, gap:]
+            forecasts.append(
+                Forecast(future, mean[gap:]) if labels is None else LabelForecast(future, labels, mean[gap:])
+            )
+        return forecasts
+
+    def sample_rows(self, belief: Belief, horizon: Any, rng: np.random.Generator) -> Array:
+        inputs = [] if horizon.design is None else [horizon.alone().covariates]
+        return self.sample_path(belief, horizon.n_steps, rng, *inputs)
 
     def sample_path(self, belief: Belief, n_steps: int, rng: np.random.Generator, *inputs: Array) -> Array:
         """Return one sequence (n_steps, n_columns) under a random draw from the posterior."""
@@ -290,7 +348,7 @@ class ChainModel(BaseEstimator, ABC):
 class Likelihood(NamedTuple):
     """The log-likelihood of some steps, as a function of draws."""
 
-    model: ChainModel
+    model: ObservedModel
     statistics: Any
 
     def __call__(self, draws: Draws) -> Array:

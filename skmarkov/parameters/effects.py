@@ -31,7 +31,7 @@ class Effects(Real):
 
     def given(self, prior: Any = None, fixed: Any = None) -> Parameter:
         is_idle = self.fixed == 0
-        values = self.shaped(np.nan if fixed is None else fixed)
+        values = self.fixed if fixed is None else self.shaped(fixed)
         if np.ndim(fixed) == len(self.shape) and np.any(np.nan_to_num(values[is_idle])):
             raise ValueError("it gives an effect to a move that is impossible, or that the others are measured against")
         return super().given(prior, np.where(is_idle, 0.0, values))

@@ -13,7 +13,7 @@ class Generator(Parameter):
 
     Parameters
     ----------
-    allowed : ndarray of bool, of shape (n_states, n_states)
+    allowed : ndarray of bool, of shape (..., n_states, n_states)
         False marks a move whose rate is exactly 0. The diagonal is ignored.
     rates : Parameter of that shape
         Independent positive entries, of which the allowed moves use theirs.
@@ -21,7 +21,7 @@ class Generator(Parameter):
 
     def __init__(self, allowed: Array, rates: Parameter) -> None:
         super().__init__(rates.shape, rates.dims, rates.price)
-        self.allowed = allowed & ~np.eye(len(allowed), dtype=bool)
+        self.allowed = allowed & ~np.eye(allowed.shape[-1], dtype=bool)
         self.rates = rates.with_fixed(np.where(self.allowed, rates.fixed, 1.0))
         self.fixed = self._completed(self.rates.fixed)
 
@@ -50,7 +50,7 @@ class Generator(Parameter):
         return Generator(self.allowed, self.rates.with_prior(prior))
 
     def with_fixed(self, fixed: Array) -> Parameter:
-        moves = np.where(np.eye(len(fixed), dtype=bool), 0.0, fixed)
+        moves = np.where(np.eye(fixed.shape[-1], dtype=bool), 0.0, fixed)
         if np.any(moves < 0) or np.any(moves[~self.allowed] > 0):
             raise ValueError("a rate off the diagonal must be 0 or more, and 0 if its move is forbidden")
         allowed = self.allowed & (moves != 0)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from skmarkov._draws import matrix_power
 from skmarkov._hidden.capacity import check_words
 from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Course, Trellis
@@ -36,6 +37,7 @@ class Dynamics(ABC):
         self.edge_words = np.c_[self.graph.words[self.graph.source], self.graph.symbol]
         lifted = shift.graph(max(order, window, length))
         self.states = lifted.words
+        self.cluster = np.zeros(len(self.states), np.intp)  # the type of sequence that each state belongs to
         self.windows = shift.words(window)
         by_target = np.argsort(lifted.target, kind="stable")
         source, target = lifted.source[by_target], lifted.target[by_target]
@@ -53,6 +55,18 @@ class Dynamics(ABC):
             return {}
         can_start = np.bincount(self._last_context, minlength=len(self.graph.words)) > 0
         return {"initial": default_simplex(can_start, ("context",))}
+
+    def space(self, others: dict[str, Parameter], prior: Any, fixed: Any, coords: dict[str, Any]) -> ParameterSpace:
+        """Return some `others`, and then these parameters, under the user's `prior` and `fixed`."""
+        own = self.parameters()
+        if shared := sorted(own.keys() & others.keys()):
+            raise ValueError(
+                f"The loss and the hidden dynamics both have a parameter named {shared[0]!r}. Rename one; or, to share "
+                "it, declare it once: the functions of both get every parameter."
+            )
+        space = ParameterSpace(others | own, prior, fixed, coords)
+        narrowed = self.narrowed(space)
+        return ParameterSpace(others | own | narrowed, prior, fixed, coords) if narrowed else space
 
     def narrowed(self, space: ParameterSpace) -> dict[str, Parameter]:
         """Return new defaults for the parameters of which the user's fixed values leave some entries idle."""
@@ -105,7 +119,11 @@ class Dynamics(ABC):
 
     def matrix(self, draws: Draws, elapsed: float | None = None) -> Array:
         """Return the probabilities (m, contexts, contexts) of going from each context to each, by default in a step."""
-        return np.linalg.matrix_power(self.graph.matrix(self.edge_probability(draws)), _whole_steps(elapsed))
+        return matrix_power(self.graph.matrix(self.edge_probability(draws)), elapsed)
+
+    def matrix_at(self, draws: Draws, covariates: Array | None, elapsed: float | None) -> Array:
+        """Return `matrix` at some covariates (P,); by default at their means."""
+        return self.matrix(draws if covariates is None else self.at(draws, covariates), elapsed)
 
     def counts(self, flow: Array, first: Array) -> Draws:
         """Turn the use of the trellis's edges (E, m) and first states (S, m) into counts shaped like the parameters."""
@@ -122,9 +140,3 @@ class Dynamics(ABC):
     def relabel(self, draws: Draws, order: Array) -> Draws:
         """Return the parameters of the same measures once new symbol k is old symbol ``order[k]``."""
         return {"initial": draws["initial"][:, self.shift.index(order[self.graph.words])]} if self.learns_start else {}
-
-
-def _whole_steps(elapsed: float | None) -> int:
-    if elapsed is not None and not (elapsed >= 0 and float(elapsed).is_integer()):
-        raise ValueError(f"This chain moves in steps, so `elapsed` must be a whole number of them; got {elapsed!r}.")
-    return 1 if elapsed is None else int(elapsed)

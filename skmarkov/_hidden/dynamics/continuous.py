@@ -22,36 +22,35 @@ _FASTEST = 1e30  # events in a unit of time; a far-flung draw is held there, so 
 
 
 class Clock(NamedTuple):
-    """Which moves (K, K) are `direct`, which states (K,) are entered at `exact` times, and each one's `unit` (K,).
+    """Which states (K,) are entered at `exact` times, and each one's `unit` (K,).
 
     A unit is a short stay that the visits could resolve, as a power of 2.
     """
 
-    direct: Array
     exact: Array
     unit: Array
 
     @classmethod
     def of(cls, shift: Shift, exact: Any, elapsed: Array, codes: Array | None = None) -> "Clock":
         """Read the user's `exact` states, and measure the times between rows, whose states may be known as `codes`."""
-        if shift.memory > 1 or shift.n_symbols > MAX_STATES:
-            raise ValueError(
-                f"In continuous time there are at most {MAX_STATES} states, and each forbidden word is a pair of them. "
-                "Set `step` to put time on a grid."
-            )
-        direct = ~np.eye(shift.n_symbols, dtype=bool)
-        for word in shift.forbidden:
-            direct[tuple(shift.encode(word))] = False
         is_exact = _exact_states(shift, exact)
         unit = np.full(shift.n_symbols, _short_span(elapsed) or 1.0)
         if is_exact.all() and codes is not None:  # each state's stays are then seen, however brief
             unit = np.array([_short_span(elapsed[codes == code]) or unit[code] for code in range(len(unit))])
-        return cls(direct, is_exact, unit)
+        return cls(is_exact, unit)
 
-    def shift(self, symbols: Array, one_sided: bool) -> Shift:
-        """Return the shift of what can be seen at two visits: every pair that some chain of direct moves joins."""
-        is_reached = np.isfinite(floyd_warshall(self.direct.astype(float)))
-        return Shift.from_adjacency(is_reached, symbols, one_sided=one_sided or not is_reached.all())
+
+def _direct_moves(shift: Shift) -> Array:
+    """Tell which moves (K, K) the shift allows."""
+    if shift.memory > 1 or shift.n_symbols > MAX_STATES:
+        raise ValueError(
+            f"In continuous time there are at most {MAX_STATES} states, and each forbidden word is a pair of them. "
+            "Set `step` to put time on a grid."
+        )
+    direct = ~np.eye(shift.n_symbols, dtype=bool)
+    for word in shift.forbidden:
+        direct[tuple(shift.encode(word))] = False
+    return direct
 
 
 def _exact_states(shift: Shift, exact: Any) -> Array:
@@ -82,14 +81,16 @@ class ContinuousTime(Dynamics):
     varies = True
 
     def __init__(self, clock: Clock, design: Any, shift: Shift, learns_start: bool) -> None:
-        super().__init__(shift, 1, learns_start, 1)
+        self.direct = _direct_moves(shift)
+        is_reached = np.isfinite(floyd_warshall(self.direct.astype(float)))  # what two visits in a row can show
+        super().__init__(Shift.from_adjacency(is_reached, shift.symbols, one_sided=learns_start), 1, learns_start, 1)
         self.clock = clock
         self.design = design
         self._cells = self.graph.source[self.edge], self.graph.symbol[self.edge]
 
     def parameters(self) -> dict[str, Parameter]:
         # The prior is worth about one move in one unit of time, and its light tail keeps every rate finite.
-        direct, _, unit = self.clock
+        direct, unit = self.direct, self.clock.unit
         shape = np.maximum(1 / np.maximum(direct.sum(1, keepdims=True), 1), _LEAST_SHAPE) * np.ones(direct.shape)
         prior = stats.gamma(shape, scale=1 / unit[:, None])
         rates = Distributed(direct.shape, prior, (0.0, np.inf), ("context", "next symbol"))
@@ -97,7 +98,7 @@ class ContinuousTime(Dynamics):
         return {"intensity": Generator(direct, rates), **self._effects(direct), **super().parameters()}
 
     def narrowed(self, space: ParameterSpace) -> dict[str, Parameter]:
-        return self._effects(self.clock.direct & (space["intensity"].fixed != 0))
+        return self._effects(self.direct & (space["intensity"].fixed != 0))
 
     def _effects(self, is_possible: Array) -> dict[str, Parameter]:
         if self.design is None:
@@ -121,7 +122,7 @@ class ContinuousTime(Dynamics):
 
     def _rates(self, draws: Draws, covariates: Array | None = None) -> Array:
         """Return the rates (G, K, K, m), with 0 on the diagonal, at each of some covariates (G, P)."""
-        rates = np.moveaxis(draws["intensity"] * self.clock.direct, 0, -1)[None]
+        rates = np.moveaxis(draws["intensity"] * self.direct, 0, -1)[None]
         if covariates is not None:
             offsets = covariates - self.design.mean
             rates = rates * bounded_exp(np.tensordot(offsets, draws["transition_effect"].transpose(3, 1, 2, 0), 1))
@@ -179,7 +180,7 @@ class ContinuousTime(Dynamics):
 
     def estimate(self, flow: Array, first: Array, parameters: Any) -> Draws:
         """Take each change between visits for one move in a usual span, which is near enough to climb from."""
-        moves = np.zeros((*self.clock.direct.shape, flow.shape[1]))
+        moves = np.zeros((*self.direct.shape, flow.shape[1]))
         moves[self._cells] = flow
         exposure = (moves.sum(1, keepdims=True) + 1) * 2 * self.clock.unit[:, None, None]
         rates = np.moveaxis((moves + _LEAST_SHAPE) / exposure, -1, 0)

@@ -6,6 +6,7 @@ from skmarkov._hidden.dynamics.base import Dynamics
 from skmarkov._hidden.dynamics.continuous import Clock, ContinuousTime
 from skmarkov._hidden.dynamics.logit import LogitMeasures
 from skmarkov._hidden.dynamics.measures import GibbsMeasures, MarkovMeasures
+from skmarkov._typing import Array
 from skmarkov.thermo import PotentialFamily, Shift
 
 
@@ -16,9 +17,31 @@ class Structure(NamedTuple):
     potential: PotentialFamily | None = None
     design: Any = None
     clock: Clock | None = None
+    n_clusters: int = 1
+
+    def timed(self, shift: Shift, exact: Any, elapsed: Array | None, codes: Array | None = None) -> "Structure":
+        """Return the structure in continuous time, if the rows have `elapsed` times; see `Clock.of`."""
+        if elapsed is not None:
+            return self._replace(clock=Clock.of(shift, exact, elapsed, codes))
+        if exact is not None:
+            raise ValueError("`exact` is for continuous time: set `time_column`, and leave `step` unset.")
+        return self
+
+    def describe(self) -> str:
+        """Return a noun phrase for the chains of this structure."""
+        chain = "chain in continuous time" if self.clock else f"categorical chain of order at most {self.order}"
+        linked = " whose rates are log-linear" if self.clock else " whose odds are log-linear"
+        phrase = f"a {chain}{linked} in the covariates" if self.design else f"a {chain}"
+        return phrase if self.n_clusters == 1 else f"{self.n_clusters} types of sequence, each {phrase}"
+
+    def unpaid(self) -> tuple[str, ...]:
+        """Return, as assumptions, what the priors took from the data without paying."""
+        return ("the means and spreads of the covariates do not depend on the states",) * (self.design is not None)
 
     def dynamics(self, shift: Shift, learns_start: bool, window: int = 1, length: int = 1) -> Dynamics:
         """Return the transitions on `shift`, for a loss that reads `window` symbols and states of at least `length`."""
+        if self.n_clusters > 1:
+            raise ValueError("n_clusters must be 1.")
         if self.potential is not None:
             if self.design is not None or self.clock is not None:
                 raise ValueError("A `potential` takes no `covariates`, and needs `step` beside `time_column`.")
