@@ -11,6 +11,7 @@ from skmarkov.bounds.guard.numbers import GaussianGuard, GeneralGuard
 from skmarkov.bounds.guard.residuals import Residuals
 from skmarkov.bounds.guard.rivals import MAX_REGRESSORS, Rivals
 from skmarkov.bounds.guard.schedule import Progress
+from skmarkov.bounds.guard.starts import StartGuard
 from skmarkov.models import Autoregression, BirthDeath, CategoricalChain, ChainModel
 from skmarkov.models.runs import Runs
 
@@ -30,13 +31,20 @@ __all__ = [
     "Progress",
     "Residuals",
     "Rivals",
+    "StartGuard",
     "WalkGuard",
     "open_guard",
 ]
 
 
 def open_guard(model: ChainModel, runs: Runs) -> Guard:
-    """Return the guard of a model that has seen no data. A subclass with laws of its own gets the general one."""
+    """Return the guard of a model that has seen no data."""
+    guard = _of_steps(model, runs)
+    return StartGuard(guard) if model.settings_.stationary else guard
+
+
+def _of_steps(model: ChainModel, runs: Runs) -> Guard:
+    """A subclass with laws of its own gets the general guard."""
     laws = type(model).log_densities
     if laws is CategoricalChain.log_densities:
         return LabelGuard(Cells.empty(model.settings_.order))

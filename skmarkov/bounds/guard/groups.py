@@ -39,6 +39,9 @@ _LONGEST_STAY = 128
 _STAY_GROUPS = np.log2(np.arange(_LONGEST_STAY + 1).clip(1)).astype(np.int64)
 _PROMISING = 4.0  # a test is worked out only if a rough guess gives it this many nats
 _MOST_WORKED_OUT = 8  # besides the best of each kind; the few nats that they add matter only for few steps
+_N_TANGENTS = 4
+_FEW_COUNTS = 1000
+_NEGLIGIBLE = 0.3
 _WORK = 20_000
 _LOG_WEIGHTS = np.log(1 / np.arange(1, len(STRENGTHS) + 1) / np.sum(1 / np.arange(1, len(STRENGTHS) + 1)))
 
@@ -187,21 +190,32 @@ def against_one_law(table: Array, cells: Cells, near: float) -> float:
 
     Against the law p, each group's law is Dirichlet(strength * p). Only the strengths `near` a guess are summed.
     """
-    law = cells.shares(table.sum(0))
     sizes = cells.by_context(table)[:, cells.rests]
-    sizes = sizes[sizes > 0]
+    nearest = np.argsort(abs(np.log(STRENGTHS / near)))[:3]
+    logs = [_least_ratio(table, cells, each) - log_rising(each, sizes[sizes > 0]).sum() for each in STRENGTHS[nearest]]
+    return float(np.logaddexp.reduce(logs + _LOG_WEIGHTS[nearest]))
+
+
+def _least_ratio(table: Array, cells: Cells, strength: float) -> float:
+    """Bound from below, over all laws p, the sum of log_rising(strength * p, n) - n log p over the counts n.
+
+    It is convex in log p, so it lies above each tangent, whose least value has a closed form.
+    """
     seen = np.nonzero(table)[1]
     counts = table[table > 0]
-    nearest = np.argsort(abs(np.log(STRENGTHS / near)))[:3]
-    logs = []
-    for strength in STRENGTHS[nearest]:
+    law = cells.shares(table.sum(0))
+    least = -np.inf
+    for _ in range(_N_TANGENTS if len(counts) < _FEW_COUNTS else 1):
         priors = strength * law[seen]
-        log_e = log_rising(priors, counts).sum() - counts @ np.log(law[seen]) - log_rising(strength, sizes).sum()
-        # That is convex in log p, so it lies above its tangent, whose least value over all laws has a closed form.
         slopes = counts - priors * (digamma(priors + counts) - digamma(priors))
         slopes = np.bincount(seen, np.maximum(slopes, 0), len(law))
-        logs.append(log_e - rel_entr(slopes, law * cells.by_context(slopes)).sum())
-    return float(np.logaddexp.reduce(logs + _LOG_WEIGHTS[nearest]))
+        totals = cells.by_context(slopes)
+        drop = rel_entr(slopes, law * totals).sum()
+        least = max(least, log_rising(priors, counts).sum() - counts @ np.log(law[seen]) - drop)
+        if drop < _NEGLIGIBLE:
+            break
+        law = (law + np.divide(slopes, totals, out=law.copy(), where=totals > 0)) / 2
+    return least
 
 
 def _learned_signs(counts: Array, cells: Cells) -> Array:

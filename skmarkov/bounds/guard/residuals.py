@@ -181,8 +181,7 @@ class Residuals:
         signed = against_law(counts[None], np.r_[chances, chances[::-1]][None])
         folded = counts[:half] + counts[: half - 1 : -1]
         unsigned = against_law(folded[None], 2 * chances[None])
-        is_far = EDGES[1 : half + 1] <= -3
-        is_heavy = folded[is_far].sum() > 2 * chances[is_far].sum() * counts.sum()
+        is_heavy = (folded - 2 * chances * counts.sum()) @ EDGES[1 : half + 1] ** 6 > 0
         what = "skewed noise" if unsigned < signed / 2 else "heavy tails" if is_heavy else "light tails"
         return Fault("shape", what, float(mixed(np.array([signed, unsigned]))))
 

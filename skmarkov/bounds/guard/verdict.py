@@ -14,6 +14,7 @@ _REMEDIES = {
     "memory": (_ORDER, "a higher `reference`"),
     "stay": (_ORDER, _HIDDEN),
     "state": ("model='categorical'",),
+    "starts": ("initial='given'",),
     "period": ("a model for each phase",),
     "drift": ("a shorter stretch", _HIDDEN),
     "regimes": (_HIDDEN,),
