@@ -148,6 +148,8 @@ class Record:
     def _guarded(self, batches: list[Batch]) -> Guard | None:
         """Extend the test of the assumed model. It needs every row, in order, from the first call on."""
         (batch,) = batches
+        if not isinstance(batch.model, ChainModel):
+            return None
         if batch.runs.weights is not None or (self.guard is None and self.model.statistics_ is not None):
             return None
         return (self.guard or open_guard(batch.model, batch.runs)).extended(batch)
