@@ -33,6 +33,12 @@ def nats(fitted):
     return fitted.risk_bound_ * fitted.certificate_.n_steps
 
 
+def untested_nats(fitted):
+    """Return the bound as it stood before the data could refute its assumption."""
+    certificate = fitted.certificate_
+    return (certificate.void_bound if certificate.refuted else certificate.bound) * certificate.n_steps
+
+
 def quantiles(marginal):
     return marginal.loc + marginal.scale * stats.beta.ppf(LEVELS[0], marginal.a, marginal.b)
 
@@ -103,7 +109,9 @@ def test_pac_bayes_is_its_formula(rng, alpha, order):
     expected = sum(law.expect(lambda p, n=n: n @ np.log([p, 1 - p])) for law, n in zip(rows, counts, strict=True))
     best = (counts * np.log(counts / counts.sum(1, keepdims=True))).sum()
     total = order * (best - expected) - sum(law.entropy() for law in rows) + np.log(10)
-    fitted = TemperedVBMarkov(alpha, model="categorical", risk_order=order, confidence=0.9).fit(X)
+    fitted = TemperedVBMarkov(
+        alpha, model="categorical", prior={"transition": 1}, risk_order=order, confidence=0.9
+    ).fit(X)
     assert_allclose(fitted.risk_bound_, total / (1 - order) / 99)
     assert_allclose(fitted.certificate_.forecast_error, np.sqrt(fitted.risk_bound_ / 2 / order))
     assert float(fitted.certificate_) == fitted.risk_bound_
@@ -199,7 +207,7 @@ def test_a_search_over_the_order_needs_its_reference(rng):
         fitted = np.tile(draws, (1, 32 // draws.shape[1], 16)) * shift
         risks.append(finite_renyi(fitted, np.tile(rows, 16) * shift, 0, 6000).mean())
         widened.append(nats(best))
-        naive.append(nats(TemperedVBMarkov(order=best.order).fit(X)))
+        naive.append(untested_nats(TemperedVBMarkov(order=best.order).fit(X)))
     assert holds(widened, risks)
     assert not holds(naive, risks)
     assert "order at most 5" in str(best.certificate_)
@@ -211,7 +219,7 @@ def test_a_wrong_model_needs_its_reference(rng):
     naive, widened = TemperedVBMarkov().fit(X), TemperedVBMarkov(reference=2).fit(X)
     draws = naive.posterior_.sample(50, rng)["transition"][:, None].repeat(2, axis=1)
     risk = finite_renyi(on_pairs(draws), on_pairs(rows), 0, 4998).mean()
-    assert nats(naive) < risk < nats(widened) < 3 * risk
+    assert untested_nats(naive) < risk < nats(widened) < 3 * risk
     assert_allclose(widened.transition_matrix_, naive.transition_matrix_)
 
 
@@ -225,7 +233,7 @@ def test_auto_allows_for_the_rival_that_it_did_not_choose(rng):
         assert repr(fitted.model_) == "BirthDeath(lower=0, upper=6)"
         risks.append(LEVELS[1] @ finite_renyi(walk_matrix(quantiles(fitted.posterior_["birth"])), truth, 0, 6000))
         auto.append(nats(fitted))
-        naive.append(nats(TemperedVBMarkov(model=BirthDeath(0, 6)).fit(X)))
+        naive.append(untested_nats(TemperedVBMarkov(model=BirthDeath(0, 6)).fit(X)))
     assert holds(auto, risks)
     assert not holds(naive, risks)
     assert "categorical" in str(fitted.certificate_)

@@ -12,10 +12,10 @@ from scipy.special import betaln, digamma, gammaln, logsumexp
 from skmarkov._typing import Array
 
 _FEW_LABELS = 4  # up to here, the one dimension that a Dirichlet law saves in each row outweighs heavy tails
-_WIDENINGS = np.array([1.0, 16.0])
+_WIDENINGS = np.array([1.0, 32.0])
 _SHARES = np.array([0.9, 0.1])
-_SPARSE_ATOM = 0.9
-_ATOM_DECAY = 0.15
+_ATOMS = 0.0, 0.3, 0.85  # for dense, sparse and very sparse rows
+_ATOM_DECAY = 0.07
 _LEVEL_SCALE = 12  # the code for the top level is nearly flat up to this many doublings
 
 
@@ -67,7 +67,7 @@ class RateMixture:
     def __init__(self, rows: Rows, atom: float) -> None:
         self.rows = rows
         self.atom = atom
-        self.strength, self.price = _strengths(rows.total, ratio=1.2 + 10 / len(rows.counts))
+        self.strength, self.price = _strengths(rows.total, ratio=0.7 + 6 / len(rows.counts))
 
     def _gammas(self, row: Array, count: Array | float, p: Array) -> Array:
         """Return the log of the mean of ``rate ** count * exp(-total * (rate - p))`` under the Gamma laws."""
@@ -101,7 +101,7 @@ def mixtures(rows: Rows) -> list[Mixture]:
     """Return the mixtures to try, which depend on the number of labels alone."""
     if rows.n_labels <= _FEW_LABELS:
         return [DirichletMixture(rows)]
-    return [RateMixture(rows, atom=0.0), RateMixture(rows, _SPARSE_ATOM)]
+    return [RateMixture(rows, atom) for atom in _ATOMS]
 
 
 def _strengths(totals: Array, ratio: float) -> tuple[Array, float]:

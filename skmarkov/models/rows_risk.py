@@ -7,13 +7,15 @@ multipliers, of which any is valid. See the page on the forecast bound.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import digamma, poch, polygamma
+from scipy.special import poch, polygamma
 
 from skmarkov._typing import Array
+from skmarkov.models.contexts import Cells
 from skmarkov.models.row_evidence import Mixture, Rows, mixtures
 from skmarkov.models.words import Counts
 
 MAX_CELLS = 20_000
+_MAX_TABLE = 1_000_000
 _HALF_GRID = np.linspace(0, 1, 129)  # each side of a cell's frequency has 64 pieces, with their midpoints
 _N_BUDGETS = 256
 _FINEST_BUDGET = 0.2  # in nats; below it the budgets of a row are evenly spaced, and above it geometrically
@@ -22,30 +24,10 @@ _GREATEST_MULTIPLIER = 32.0
 
 
 class Beliefs(NamedTuple):
-    """Each seen cell (n_cells,) is `factor` times a Beta share with `own` of its row's `total` concentration.
+    """The law of each `seen` cell (n_cells,), and of the `least` of each row's empty cells (n_rows,)."""
 
-    A cell whose `own` is 0 is known to equal `factor`.
-    """
-
-    own: Array
-    total: Array
-    factor: Array
-
-    def moments(self, order: float) -> tuple[Array, Array]:
-        """Return the mean of each cell to the power `order`, and the mean of its logarithm."""
-        own, total = self._shares()
-        power = self.factor**order * poch(own, order) / poch(total, order)
-        return power, np.log(self.factor) + digamma(own) - digamma(total)
-
-    def log_variance(self, row: Array, weights: Array) -> Array:
-        """Return the variance (n_rows,) of each row's sum of `weights` times the logarithms of its cells."""
-        own, total = self._shares()
-        weights = weights * (self.own > 0)
-        shared = np.bincount(row, weights)[row] * polygamma(1, total)
-        return np.bincount(row, weights * (weights * polygamma(1, own) - shared))
-
-    def _shares(self) -> tuple[Array, Array]:
-        return np.where(self.own > 0, self.own, 1.0), np.where(self.own > 0, self.total, 1.0)
+    seen: Cells
+    least: Cells
 
 
 class Grid(NamedTuple):
@@ -66,13 +48,39 @@ def rows_risk(posterior: Any, statistics: Counts, order: float, surprise: float,
     steps, n_labels = statistics.steps, len(statistics.labels)
     if posterior.law is None or len(steps.keys) > MAX_CELLS:
         return np.inf
-    row = np.unique(steps.keys // n_labels, return_inverse=True)[1]
+    contexts, row = np.unique(steps.keys // n_labels, return_inverse=True)
     rows = Rows(row, steps.counts, np.bincount(row, steps.counts), n_labels - np.bincount(row), n_labels)
-    return worst_risk(rows, _beliefs(posterior.law, statistics), order, surprise)
+    least = _least_empty(posterior.law, contexts, steps.keys, order)
+    return worst_risk(rows, Beliefs(posterior.law.at(statistics), least), order, surprise)
 
 
-def _beliefs(law: Any, statistics: Counts) -> Beliefs:
-    return Beliefs(*law.at(statistics))
+def _least_empty(law: Any, contexts: Array, seen: Array, order: float) -> Cells:
+    """Return the law of the empty cell of each row whose power has the least mean; 0 if there are too many to try."""
+    n_labels = len(law.rows.labels)
+    if len(contexts) * n_labels > _MAX_TABLE:
+        return Cells(*np.zeros((3, len(contexts))))
+    words = contexts[:, None] * n_labels + np.arange(n_labels)
+    cells = law.rows.cells(law.weights, words.ravel())
+    powers = np.where(np.isin(words, seen), np.inf, mean_power(cells, order).reshape(words.shape))
+    return Cells(*np.array(cells)[:, powers.argmin(1) + n_labels * np.arange(len(words))])
+
+
+def mean_power(cells: Cells, order: float) -> Array:
+    """Return the mean of each cell to the power `order`."""
+    own, total = _shares(cells)
+    return cells.factor**order * poch(own, order) / poch(total, order)
+
+
+def log_variance(cells: Cells, row: Array, weights: Array) -> Array:
+    """Return the variance (n_rows,) of each row's sum of `weights` times the logarithms of its cells."""
+    own, total = _shares(cells)
+    weights = weights * (cells.own > 0)
+    shared = np.bincount(row, weights)[row] * polygamma(1, total)
+    return np.bincount(row, weights * (weights * polygamma(1, own) - shared))
+
+
+def _shares(cells: Cells) -> tuple[Array, Array]:
+    return np.where(cells.own > 0, cells.own, 1.0), np.where(cells.own > 0, cells.total, 1.0)
 
 
 def worst_risk(rows: Rows, beliefs: Beliefs, order: float, surprise: float) -> float:
@@ -141,15 +149,15 @@ class _RowRisks:
         self.steps = rows.total[:, None] / (1 - order)
 
         frequency = rows.counts / rows.total[rows.row]
-        power, log_mean = beliefs.moments(order)
-        log_p = grid.log_p[:, ::2]
-        # The first term of each sums to 1 - order along a row, and serves only to level each cell's term at the data.
-        levelling, empty = (1 - order) * np.exp(log_p), (1 - order) * grid.mass[:, ::2]
-        overlap = _minorant(power[:, None] * np.exp((1 - order) * grid.log_p))
-        self.hellinger = np.r_[levelling - overlap, empty + order]
-        log_ratio = (np.log(frequency) - order * log_mean)[:, None] - (1 - order) * log_p
-        self.logarithmic = np.r_[levelling + frequency[:, None] * log_ratio, empty - (1 - order)]
-        self.variance = order**2 * beliefs.log_variance(rows.row, frequency)[:, None]
+        log_p, mass = grid.log_p[:, ::2], grid.mass[:, ::2]
+        # These sum to 1 - order along a row, and serve only to level each cell's term at the data.
+        levelling = (1 - order) * np.r_[np.exp(log_p), mass]
+        seen_overlap = _minorant(mean_power(beliefs.seen, order)[:, None] * np.exp((1 - order) * grid.log_p))
+        empty_overlap = mean_power(beliefs.least, order)[:, None] * mass ** (1 - order)
+        self.hellinger = levelling - np.r_[seen_overlap, empty_overlap - order]
+        log_ratios = (np.log(frequency) - order * beliefs.seen.mean_log())[:, None] - (1 - order) * log_p
+        self.logarithmic = levelling + np.r_[frequency[:, None] * log_ratios, np.full_like(mass, order - 1)]
+        self.variance = order**2 * log_variance(beliefs.seen, rows.row, frequency)[:, None]
 
     def worst(self, costs: Array, budget: float) -> float:
         """Bound the total risk over the candidates whose `costs` sum to at most `budget`."""
