@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._checks import check_numbers
-from skmarkov._draws import n_draws
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Splitter
 from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk
-from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, System, tempered
+from skmarkov.models.inputs import FIXED_IN_ADVANCE, check_start, with_inputs
+from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, measure, tempered
+from skmarkov.models.linear_forecasts import Forecaster
+from skmarkov.models.linear_gaps import MAX_WINDOW, BridgedMoments, LinearBridges, Stretches, bridged, open_from
 from skmarkov.models.linear_priors import ConjugateSpace, conjugate_prior, linear_space
 from skmarkov.models.linear_risk import Regression, confined, narrowed, worst_risk
-from skmarkov.models.moments import Moments, triangle, with_ones
-from skmarkov.models.runs import Runs, blocks
+from skmarkov.models.moments import Moments, triangle
+from skmarkov.models.runs import Cuts, Runs
 from skmarkov.models.suprema import greater_end
 from skmarkov.parameters import ParameterSpace, Units, integer_price
 from skmarkov.parameters.bounded import companion
 
 MAX_REGRESSORS = 2000
 MAX_STATIONARY_REGRESSORS = 128
-_PATHS = 2048
+MAX_BRIDGED_PARAMETERS = 64  # of several columns, whose posterior has no closed form once gaps are summed over
 _RESIDUAL_DRAWS = 128
 _RESOLVED = 1000  # residuals this many times above rounding are known well enough to bound the likelihood
 
@@ -37,10 +38,16 @@ class Autoregression(ChainModel):
 
     For several columns, ``coef[lag - 1, i, j]`` is the effect of column j on column i, the noise has a
     ``covariance``, and the prior is conjugate. A row with any missing entry counts as missing.
+
+    Missing rows are summed over, in the fit and in every forecast. See :doc:`/autoregression` for the limits.
+
+    With ``covariates``, each step gains ``effect @ covariates[t]``, and ``intercept`` is the level at covariates of 0.
+    ``effect`` has shape (n_covariates,), or (n_columns, n_covariates) for several columns.
     """
 
-    parameter_names = ("coef", "intercept", "scale", "covariance")
+    parameter_names = ("coef", "intercept", "scale", "covariance", "effect")
     likelihood_kind = "density"
+    takes_covariates = True
 
     def _setup(self, table: Table) -> None:
         order = self.settings_.order
@@ -54,6 +61,7 @@ class Autoregression(ChainModel):
                 f"initial='stationary' takes at most {MAX_STATIONARY_REGRESSORS} lagged values, but there are "
                 f"{order * table.n_columns:,}. Use initial='given', which differs only in the first steps."
             )
+        check_start(self.settings_)
         numbers = table.numbers()
         self.anchor_ = _first_seen(numbers[:, 0])  # it precedes every step, so a bound may use it for nothing
         self.units_ = Units.of(numbers)
@@ -61,6 +69,20 @@ class Autoregression(ChainModel):
         columns = table.names or np.arange(table.n_columns).tolist()
         axes = ("column", "lagged_column", "other_column") if table.n_columns > 1 else ()
         self.coords_ = {"lag": list(range(1, order + 1)), **dict.fromkeys(axes, columns)}
+        if (design := self.settings_.design) is not None:
+            self._set_up_inputs(design.names, design.encode(table.covariates))
+
+    def _set_up_inputs(self, names: list[str], inputs: Array) -> None:
+        if len(names) > MAX_REGRESSORS:
+            raise ValueError(
+                f"{len(names):,} coded covariates are past the limit of {MAX_REGRESSORS:,}. Merge rare labels."
+            )
+        spread = inputs.std(0)  # also of an indicator, so that a rare event may have a large effect
+        self.scaling_ = self.scaling_._replace(input_centre=inputs.mean(0), input_spread=spread + (spread == 0))
+        self.coords_["covariate"] = names
+
+    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
+        return with_inputs(super().runs(table, cuts, training), table, self.settings_.design)
 
     @property
     def _side(self) -> int:
@@ -72,14 +94,37 @@ class Autoregression(ChainModel):
         coef = self.space_["coef"]
         return getattr(coef, "partials", coef).domain == (-1, 1)
 
+    def filters(self, runs: Runs) -> bool:
+        """Tell whether the runs have gaps that a filter can sum over."""
+        has_gaps = 0 < (runs.stops - runs.starts).sum() < len(runs.values)
+        return bool(has_gaps and self._side < (self.settings_.order + 1) * self._side <= MAX_WINDOW)
+
     def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Moments:
         with np.errstate(over="ignore", invalid="ignore"):
-            moments = Moments.of(runs, *self.scaling_, depth, with_starts)
+            moments = measure(runs, self.scaling_, depth, with_starts)
         if not np.all(abs(moments.steps) < 1e200):
             raise ValueError(
                 "X holds values 1e100 times its usual spread. Replace such markers with NaN, or take logs."
             )
-        return moments
+        side = self._side
+        n_parameters = side * (len(moments.steps) - side) + side * (side + 1) // 2
+        if (
+            depth > self.settings_.order
+            or not self.filters(runs)
+            or (side > 1 and n_parameters > MAX_BRIDGED_PARAMETERS)
+        ):
+            return moments
+        bridges = LinearBridges.of(runs, self.scaling_)
+        return bridged(moments, bridges) if bridges.patterns else moments
+
+    def certifiable(self, statistics: Moments) -> Moments:
+        if not isinstance(statistics, BridgedMoments):
+            return statistics
+        return Moments(statistics.steps, statistics.starts, statistics.origins)
+
+    def unfinished(self, table: Table, cuts: Cuts) -> Array:
+        runs = self.runs(table, cuts)
+        return open_from(runs, self.settings_.order) if self.filters(runs) else table.offsets[1:]
 
     def _space(self, statistics: Moments) -> ParameterSpace:
         self.noise_ = 2 ** (np.round(4 * np.log2(self._noise(statistics))) / 4)
@@ -98,50 +143,64 @@ class Autoregression(ChainModel):
         side, k = self._side, len(moments.steps) - self._side
         weights, directions = np.zeros((k, side)), np.eye(k)
         if known is not None:
-            coef, intercept = known["coef"].fixed[None], known["intercept"].fixed[None]
-            is_free = np.isnan(self.scaling_.matrices(coef)[0, ::-1]).any(1).ravel()
-            weights = self.scaling_.weights(np.nan_to_num(coef), np.nan_to_num(intercept))[0]
-            if np.isnan(intercept).any():
+            scaling, fixed = self.scaling_, {name: parameter.fixed[None] for name, parameter in known.items()}
+            weights = scaling.weights({name: np.nan_to_num(values) for name, values in fixed.items()})[0]
+            has_free_level = np.isnan(fixed["intercept"]).any()
+            if has_free_level:
                 weights[0] = 0
             else:  # a known intercept ties the standardised constant to the slopes
-                directions[0, 1:] = np.tile(self.scaling_.centre / self.scaling_.spread, self.settings_.order)
-            directions = directions[:, np.r_[np.isnan(intercept).any(), is_free]]
+                origin = scaling.rows(np.zeros((1, scaling.n_inputs)), np.zeros((1, scaling.order, side)))
+                directions[0, 1:] = -origin[0, 1:]
+            directions = directions[:, np.r_[has_free_level, np.isnan(scaling.weights(fixed)[0, 1:]).any(1)]]
         inputs = moments.root[:, :k]
         joint = triangle(np.c_[inputs @ directions, moments.root[:, k:] - inputs @ weights])
         residuals = joint[directions.shape[1] :, directions.shape[1] :]
         return residuals.T @ residuals
 
     def log_likelihood(self, draws: Draws, statistics: Moments) -> Array:
-        n_rows = statistics.n_steps + statistics.n_starts * self.settings_.order
-        return self.scaling_.system(draws).log_likelihood(statistics) + n_rows * self.scaling_.log_slope
+        system, order = self.scaling_.system(draws), self.settings_.order
+        total = system.log_likelihood(statistics)
+        n_rows = statistics.n_steps + statistics.n_starts * order
+        if isinstance(statistics, BridgedMoments):
+            total += statistics.bridges.bundles.log_likelihood(system, order)
+            n_rows += statistics.bridges.n_steps
+        return total + n_rows * self.scaling_.log_slope
 
     def log_densities(self, draws: Draws, windows: Array) -> Array:
-        return self.scaling_.system(draws).log_densities(self.scaling_.standardise(windows)) + self.scaling_.log_slope
+        return self.scaling_.system(draws).log_densities(self.scaling_.regressors(windows)) + self.scaling_.log_slope
 
     def guesses(self, alpha: float, size: int, rng: np.random.Generator) -> Array:
-        prior = conjugate_prior(self.noise_, self.settings_.order)
-        drawn = self.scaling_.draws(*tempered(prior, self.statistics_, alpha).sample(size, rng))
+        moments = self.certifiable(self.statistics_)
+        prior = conjugate_prior(self.noise_, self.settings_.order, self.scaling_.n_inputs)
+        drawn = self.scaling_.draws(*tempered(prior, moments, alpha).sample(size, rng))
         held = self.space_.constrain(points := self.space_.unconstrain(drawn))
-        if self._side > 1 or (not self.statistics_.n_starts and np.allclose(held["coef"], drawn["coef"])):
+        is_kept = all(np.allclose(held[name], drawn[name]) for name in drawn.keys() & {"coef", "effect"})
+        if self._side > 1 or (is_kept and not moments.n_starts):
             return points
-        # Coefficients that were moved into their support, or a far start, may call for much more noise.
-        n_rows = self.statistics_.n_steps + self.statistics_.n_starts * self.settings_.order
-        narrow, wide = (self.log_likelihood(held | {"scale": k * held["scale"]}, self.statistics_) for k in (1, 2))
+        # Slopes that were moved into their support, or a far start, may call for much more noise.
+        n_rows = moments.n_steps + moments.n_starts * self.settings_.order
+        narrow, wide = (self.log_likelihood(held | {"scale": k * held["scale"]}, moments) for k in (1, 2))
         variance = 8 / 3 * (wide - narrow + n_rows * np.log(2)) / (n_rows + 1)
         return self.space_.unconstrain(held | {"scale": held["scale"] * np.sqrt(np.where(variance > 2, variance, 1))})
 
+    @property
+    def n_starts(self) -> int:  # type: ignore[override]
+        """How many guesses to climb from. They see only the whole steps, and gaps can hide the sign of a lag."""
+        moments = self.statistics_
+        return 4 if isinstance(moments, BridgedMoments) and moments.bridges.n_steps > moments.n_steps else 1
+
     def conjugate(self, alpha: float) -> ConjugateAutoregression | None:
-        if not isinstance(self.space_, ConjugateSpace) or self.statistics_.n_starts:
+        if not isinstance(self.space_, ConjugateSpace) or not _is_regression(self.statistics_):
             return None
         return ConjugateAutoregression(self.space_.law, self.scaling_, self.statistics_, alpha)
 
     def estimate(self, statistics: Moments) -> Draws | None:
-        if self.supremum(statistics) == np.inf:
+        if not isinstance(statistics, BridgedMoments) and self.supremum(statistics) == np.inf:
             raise ValueError(
                 "The likelihood has no maximum: the lags predict a column of X, or a combination of columns, exactly. "
                 "Lower the order, or drop a column that the others determine."
             )
-        if statistics.n_starts or self.settings_.fixed:
+        if not _is_regression(statistics) or self.settings_.fixed:
             return None
         inputs, outputs = np.hsplit(statistics.root, [-self._side])
         weights = np.linalg.lstsq(inputs, outputs)[0]
@@ -152,7 +211,7 @@ class Autoregression(ChainModel):
         if not self._is_confined or moments.n_steps < 10 * k:
             return []
         weights = np.linalg.lstsq(moments.root[:, :k], moments.root[:, k:], rcond=1e-7)[0]
-        if abs(np.linalg.eigvals(companion(weights[None, 1:].mT))).max() < 1 - 1e-9:
+        if abs(np.linalg.eigvals(companion(weights[None, 1 + self.scaling_.n_inputs :].mT))).max() < 1 - 1e-9:
             return []
         return [
             "The posterior sits at the boundary of stationarity: the data look trending or explosive. "
@@ -181,11 +240,16 @@ class Autoregression(ChainModel):
 
     def describe(self) -> str:
         kind = "vector autoregression" if self._side > 1 else "autoregression"
-        return f"a Gaussian {kind} of order at most {self.settings_.order}"
+        return f"a Gaussian {kind} of order at most {self.settings_.order}" + " with these covariates" * (
+            self.scaling_.n_inputs > 0
+        )
+
+    def unpaid(self) -> tuple[str, ...]:
+        return (FIXED_IN_ADVANCE,) * (self.scaling_.n_inputs > 0)
 
     def price(self) -> float:
         is_scaled = {name: self.space_[name].size and self.settings_.given(name)[0] is None for name in self.space_}
-        needs_noise = is_scaled["intercept"] or is_scaled["scale" if self._side == 1 else "covariance"]
+        needs_noise = any(is_scaled[name] for name in is_scaled.keys() - {"coef"})
         needs_spread = needs_noise or (is_scaled["coef"] and self._side > 1) or self._has_wide_starts()
         needs_centre = is_scaled["intercept"] or self._has_wide_starts()
         prices = self.units_.spread_price, self.units_.centre_price, integer_price(4 * np.log2(self.noise_))
@@ -197,14 +261,14 @@ class Autoregression(ChainModel):
 
     def scalar_risk(self) -> ScalarRisk | None:
         is_scalar = self.space_.size == self.space_["coef"].size == self.settings_.order == self._side == 1
-        if not is_scalar or self.space_["intercept"].fixed != 0 or not self._is_confined:
+        if not is_scalar or self.scaling_.n_inputs or self.space_["intercept"].fixed != 0 or not self._is_confined:
             return None
         return ScalarRisk("coef", -1.0, 1.0, self._totals, assumptions=("the true coef lies in [-1, 1]",))
 
     def _totals(self, coef: Array, edges: Array, order: float) -> Array:
         """Bound the recursion for the divergence between paths by its fixed point; see the page on certificates."""
-        moments, (centre, spread, _) = self.statistics_, self.scaling_
-        raw = np.r_[centre, spread] / self.space_["scale"].fixed
+        moments = self.statistics_
+        raw = np.r_[self.scaling_.centre, self.scaling_.spread] / self.space_["scale"].fixed
         gap = order * (1 - order) * greater_end((coef - edges) ** 2)
         middle = (gap + greater_end((order * coef + (1 - order) * edges) ** 2) - 1) / 2
         weight = np.minimum(middle + np.sqrt(middle**2 + gap), gap * moments.n_steps)
@@ -221,7 +285,7 @@ class Autoregression(ChainModel):
         return self._forecast_risk if self._side == 1 and np.isfinite(self.anchor_) else None
 
     def _forecast_risk(self, posterior: Any, moments: Moments, order: float, surprise: float, floor: float) -> float:
-        regression = Regression.of(moments)
+        regression = Regression.of(moments, self.scaling_.n_inputs)
         n_rows = moments.n_steps + moments.n_starts * self.settings_.order
         best = _best_normal(np.array([[regression.rss]]), n_rows, moments.rounding) + n_rows * self.scaling_.log_slope
         if best == np.inf:
@@ -232,89 +296,55 @@ class Autoregression(ChainModel):
             pieces = narrowed(confined(n_rows, best - floor), regression, anchor, surprise)
             return worst_risk(pieces, regression, self.scaling_.system(draws), weights, order)
 
-    def _window_law(self, belief: Belief) -> tuple[Array, Array]:
-        """Return a mean and covariance root for a window: stationary at the posterior mean, or as observed."""
-        if self.settings_.stationary:
-            weights, root = self.scaling_.system({name: np.asarray(belief[name].mean())[None] for name in self.space_})
-            mean, whitening = System(np.insert(weights, [1] * self._side, 0, axis=1), root).stationary()
-            return mean[0], np.linalg.inv(whitening[0])
-        gram, noise = self.statistics_.steps, np.tile(self.noise_, self.settings_.order + 1)
-        mean = gram[0, 1:] / max(gram[0, 0], 1)
-        residuals = self.statistics_.root[:, 1:] - self.statistics_.root[:, :1] * mean
-        return mean, np.vstack([residuals, np.diag(noise)]).T / np.sqrt(gram[0, 0] + 1)
-
-    def _short_system(self, belief: Belief, depth: int) -> System:
-        """Return the regression of a window's last value on the `depth` before it."""
-        law, size, side = self._window_law(belief), (depth + 1) * self._side, self._side
-        mean, root = law[0][-size:], _lower(law[1][-size:])
-        slopes = np.linalg.solve(root[:-side, :-side].T, root[-side:, :-side].T)
-        return System(np.vstack([mean[-side:] - mean[:-side] @ slopes, slopes])[None], root[None, -side:, -side:])
-
     def _predictive(self, belief: Belief) -> Predictive:
         return super()._predictive(belief) if belief.law is None else Predictive(belief.law.log_predictive, 1)
 
     def splitter(self, belief: Belief) -> Splitter:
         law = belief.law or self.scaling_.system(belief.spread(_RESIDUAL_DRAWS))
-        return lambda windows: law.splits(self.scaling_.standardise(windows))
+        return lambda windows: law.splits(self.scaling_.regressors(windows))
+
+    def score_steps(self, belief: Belief, runs: Runs) -> Array:
+        scores = super().score_steps(belief, runs)
+        if self.filters(runs):
+            rows, through_gaps = Forecaster(self, belief).gap_scores(runs)
+            scores[rows] = through_gaps
+        return scores
 
     def _short_scores(self, belief: Belief, windows: Array) -> Array:
-        system = self._short_system(belief, windows.shape[1] - 1)
-        return system.log_densities(self.scaling_.standardise(windows))[:, 0] + self.scaling_.log_slope
+        return Forecaster(self, belief).short_scores(windows)
 
     def predict(self, belief: Belief, runs: Runs) -> Array:
-        means = np.empty(runs.values.shape)
-        for depth, rows in runs.by_history(self.settings_.order):
-            if not len(rows):
-                continue
-            is_short = depth < self.settings_.order
-            weights = self._short_system(belief, depth).weights if is_short else self._mean_weights(belief)
-            for block in blocks(rows, weights.shape[1]):
-                means[block] = with_ones(self.scaling_.standardise(runs.windows(block, depth))) @ weights[0]
-        return self.scaling_.restore(means[:, 0] if self._side == 1 else means)
+        means = Forecaster(self, belief).predict(runs)
+        return means[:, 0] if self._side == 1 else means
 
-    def _mean_weights(self, belief: Belief) -> Array:
-        return self.scaling_.weights(belief["coef"].mean()[None], np.atleast_1d(belief["intercept"].mean()))
+    def history(self, runs: Runs, sequence: int) -> tuple[Array, int]:
+        order = self.settings_.order
+        recent, gap = runs.history(sequence, order)
+        if 0 < len(recent) < order and self.filters(runs):
+            stop = runs.offsets[sequence + 1] - gap
+            stretches = Stretches.of(runs, order)
+            for start in stretches.starts[stretches.stops == stop]:
+                return runs.windows(np.array([stop - 1]), stop - start + order)[0], gap
+        return recent, gap
 
-    def _contexts(self, belief: Belief, history: Array, size: int, rng: np.random.Generator) -> Array:
-        """Complete a short history into `size` standardised contexts, by drawing the values before it."""
-        known, length = self.scaling_.standardise(history).ravel(), self.settings_.order * self._side
-        if len(known) == length:
-            return np.tile(known, (size, 1))
-        mean, root = self._window_law(belief)
-        mean, root = mean[:length][::-1], _lower(root[:length][::-1])
-        noise = rng.standard_normal((size, length))
-        noise[:, : len(known)] = np.linalg.solve(root[: len(known), : len(known)], known[::-1] - mean[: len(known)])
-        return (mean + noise @ root.T)[:, ::-1]
+    def futures(
+        self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator, inputs: Array | None = None
+    ) -> Futures:
+        return Forecaster(self, belief).futures(history, np.empty((horizon, 0)) if inputs is None else inputs, rng)
 
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
-        largest = max(horizon, len(self.statistics_.steps)) * self._side
-        system = self.scaling_.system(belief.spread(int(np.clip(2**24 // largest, 64, _PATHS))))
-        size = len(system.weights)
-        check_numbers(2 * size * horizon * self._side, "Lower `horizon`.")
-        contexts, noise = self._contexts(belief, history, size, rng), rng.standard_normal((size, horizon, self._side))
-        # Moving the draws' weights to their exact mean makes the first step's forecast equal to `predict`.
-        centred = system._replace(weights=system.weights - system.weights.mean(0) + self._mean_weights(belief))
-        paths, mean = system.run(contexts, noise), centred.run(contexts, 0 * noise).mean(0)
-        return Futures(self.scaling_.restore(paths), self.scaling_.restore(mean))
+    def simulate(
+        self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator, inputs: Array | None = None
+    ) -> Array:
+        return Forecaster(self, belief).simulate(draw, np.empty((n_steps, 0)) if inputs is None else inputs, rng)
 
-    def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
-        system = self.scaling_.system(draw)
-        if self.settings_.stationary and self.settings_.order:
-            mean, whitening = system.stationary()
-            context = mean + np.linalg.solve(whitening[0], rng.standard_normal(mean.shape[1]))
-        else:
-            context = self._contexts(belief, np.empty((0, self._side)), n_draws(draw), rng)
-        return self.scaling_.restore(system.run(context, rng.standard_normal((1, n_steps, self._side)))[0])
+
+def _is_regression(moments: Moments) -> bool:
+    """Tell whether every row that is scored has a whole context."""
+    return not moments.n_starts and not isinstance(moments, BridgedMoments)
 
 
 def _first_seen(column: Array) -> float:
     return float(next((value for value in column if not np.isnan(value)), np.nan))
-
-
-def _lower(root: Array) -> Array:
-    """Return the Cholesky factor of ``root @ root.T``, without the rounding of forming it."""
-    factor = triangle(np.c_[root, 1e-14 * np.diag(np.linalg.norm(root, axis=1))].T).T
-    return factor * np.sign(np.diag(factor))
 
 
 def _best_normal(scatter: Array, n_rows: int, rounding: float) -> float:

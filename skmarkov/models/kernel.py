@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Split, Splitter
 from skmarkov.models.base import Belief, ChainModel, Futures
-from skmarkov.models.runs import Runs, blocks
+from skmarkov.models.inputs import FIXED_IN_ADVANCE, check_start, next_inputs, with_inputs
+from skmarkov.models.runs import Cuts, Runs, blocks
 from skmarkov.parameters import Entrywise, Parameter, ParameterSpace
 
 _PATHS = 2048
@@ -23,7 +25,7 @@ _STAND_INS = 512  # training contexts that stand in for the part of a context th
 
 @dataclass(frozen=True, eq=False)
 class Windows:
-    """The data themselves: `steps` (n, order + 1, D), and the `starts` (s, order, D) that are scored."""
+    """The data themselves: `steps` (n, order + 1, D + P) with their inputs, and the scored `starts`."""
 
     steps: Array
     starts: Array
@@ -42,6 +44,8 @@ class Kernel(ChainModel):
     Write the functions as if for one step and one value of the parameters, with NumPy operations that broadcast.
     Each parameter comes as a keyword. Above order 1, ``x[0]`` is the latest value, ``x[1]`` the one before, and so on.
     With several columns, values have a last axis for the columns; so has a parameter whose prior has array arguments.
+    If the estimator has ``covariates``, `log_density` and `sample` also get the keyword ``covariates``: those of the
+    next value's row, in the user's units, with a last axis if they are coded as several columns.
 
     Parameters
     ----------
@@ -68,6 +72,7 @@ class Kernel(ChainModel):
 
     has_exact_supremum = False
     is_smooth = False
+    takes_covariates = True
     n_starts = 4
 
     def __init__(
@@ -91,7 +96,11 @@ class Kernel(ChainModel):
             raise ValueError("initial='stationary' needs the invariant law: give the Kernel `log_stationary`.")
         if not self.settings_.order:
             raise ValueError("A Kernel needs order 1 or more; its log_density may ignore x.")
+        check_start(self.settings_)
         self.n_columns_ = table.n_columns
+
+    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
+        return with_inputs(super().runs(table, cuts, training), table, self.settings_.design)
 
     def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Windows:
         order = self.settings_.order
@@ -102,7 +111,13 @@ class Kernel(ChainModel):
         return ParameterSpace(priors, self.settings_.prior, self.settings_.fixed)
 
     def _values(self, rows: Array) -> Array:
-        return rows[..., 0] if self.n_columns_ == 1 else rows
+        return rows[..., 0] if self.n_columns_ == 1 else rows[..., : self.n_columns_]
+
+    def _given(self, function: Any, inputs: Array) -> Any:
+        """Bind the inputs (n, P) of the next rows to a user's function, if there are any."""
+        if not inputs.shape[1]:
+            return function
+        return partial(function, covariates=inputs[:, 0] if inputs.shape[1] == 1 else inputs)
 
     def _past(self, contexts: Array) -> Array:
         """Arrange contexts (n, order, D), oldest first, as the user's functions take them."""
@@ -121,9 +136,8 @@ class Kernel(ChainModel):
         return np.broadcast_to(np.where(np.isnan(logs), -np.inf, logs), (n_draws(draws), n_rows)).T
 
     def log_densities(self, draws: Draws, windows: Array) -> Array:
-        return self._call(
-            self.log_density, draws, len(windows), self._values(windows[:, -1]), self._past(windows[:, :-1])
-        )
+        function = self._given(self.log_density, windows[:, -1, self.n_columns_ :])
+        return self._call(function, draws, len(windows), self._values(windows[:, -1]), self._past(windows[:, :-1]))
 
     def log_likelihood(self, draws: Draws, statistics: Windows) -> Array:
         total, starts = np.zeros(n_draws(draws)), statistics.starts
@@ -147,11 +161,14 @@ class Kernel(ChainModel):
     def describe(self) -> str:
         return "a chain with the given kernel"
 
+    def unpaid(self) -> tuple[str, ...]:
+        return (FIXED_IN_ADVANCE,) * (self.settings_.design is not None)
+
     def widened(self) -> ChainModel:
         raise ValueError("A Kernel has no form of higher order. Give `reference` a wider Kernel, not an order.")
 
     def _stand_ins(self, known: Array) -> Array:
-        """Complete short contexts (n, depth, D) by the earlier values of training contexts: (n, s, order, D)."""
+        """Complete short contexts (n, depth, D) by the earlier values of training contexts: (n, s, order, D + P)."""
         steps, order = self.statistics_.steps, self.settings_.order
         if not len(steps):
             raise ValueError(
@@ -159,7 +176,7 @@ class Kernel(ChainModel):
             )
         chosen = steps[np.linspace(0, len(steps) - 1, min(len(steps), _STAND_INS)).astype(np.intp), :-1]
         contexts = np.tile(chosen, (len(known), 1, 1, 1))
-        contexts[:, :, order - known.shape[1] :] = known[:, None]
+        contexts[:, :, order - known.shape[1] :, : known.shape[2]] = known[:, None]
         return contexts
 
     def _short_scores(self, belief: Belief, windows: Array) -> Array:
@@ -168,39 +185,42 @@ class Kernel(ChainModel):
             return log_mean_exp(self._call(self.log_stationary, belief.spread(256), len(windows), self._past(windows)))
         for rows in blocks(np.arange(len(windows)), 8 * _STAND_INS):
             contexts = self._stand_ins(windows[rows, :-1])
-            last = np.broadcast_to(windows[rows, None, -1:], (*contexts.shape[:2], 1, self.n_columns_))
-            whole = np.concatenate([contexts, last], axis=2).reshape(-1, self.settings_.order + 1, self.n_columns_)
+            last = np.broadcast_to(windows[rows, None, -1:], (*contexts.shape[:2], 1, windows.shape[2]))
+            whole = np.concatenate([contexts, last], axis=2).reshape(-1, self.settings_.order + 1, windows.shape[2])
             scores[rows] = log_mean_exp(self.log_densities(draws, whole).reshape(len(rows), -1))
         return scores
 
-    def _step(self, draws: Draws, contexts: Array, rng: np.random.Generator) -> Array:
-        """Draw the value (m, D) after each context (m, order, D), each under its own draw."""
+    def _step(self, draws: Draws, contexts: Array, inputs: Array, rng: np.random.Generator) -> Array:
+        """Draw the value (m, D) after each context (m, order, D), each with its own draw and inputs (m, P)."""
         if self.sample is None:
             raise ValueError("To predict, simulate or find residuals, give the Kernel sample(x, rng, **parameters).")
-        values = np.asarray(self.sample(self._past(contexts), rng, **draws), dtype=float)
+        values = np.asarray(self._given(self.sample, inputs)(self._past(contexts), rng, **draws), dtype=float)
         if values.shape != self._values(contexts[:, 0]).shape:
             raise ValueError(
                 f"The Kernel's sample must return one value for each of x; it returned shape {values.shape}."
             )
         return values.reshape(len(contexts), self.n_columns_)
 
-    def _paths(self, draws: Draws, history: Array, n_steps: int, rng: np.random.Generator) -> Array:
+    def _paths(self, draws: Draws, history: Array, inputs: Array, rng: np.random.Generator) -> Array:
         order, contexts = self.settings_.order, self._stand_ins(history[None])[0]
-        paths = np.empty((n_draws(draws), order + n_steps, self.n_columns_))
-        paths[:, :order] = contexts[rng.integers(len(contexts), size=len(paths))]
-        for t in range(n_steps):  # the user's function cannot be compiled
-            paths[:, order + t] = self._step(draws, paths[:, t : order + t], rng)
+        paths = np.empty((n_draws(draws), order + len(inputs), self.n_columns_))
+        paths[:, :order] = contexts[rng.integers(len(contexts), size=len(paths)), :, : self.n_columns_]
+        for t, own in enumerate(inputs):  # the user's function cannot be compiled
+            paths[:, order + t] = self._step(draws, paths[:, t : order + t], np.tile(own, (len(paths), 1)), rng)
         return paths[:, order:]
 
     def predict(self, belief: Belief, runs: Runs) -> Array:
-        means, draws = np.empty(runs.values.shape), belief.spread(_PATHS)
+        means, draws = np.full(runs.values.shape, np.nan), belief.spread(_PATHS)
+        following = next_inputs(runs)
+        is_known = np.isfinite(following.sum(1))
         for depth, rows in runs.by_history(self.settings_.order):
             rng = np.random.default_rng(0)
-            for block in blocks(rows, _PATHS):
+            for block in blocks(rows[is_known[rows]], _PATHS):
                 contexts = self._stand_ins(runs.windows(block, depth))
                 contexts = contexts[:, np.arange(_PATHS) % contexts.shape[1]].reshape(-1, *contexts.shape[2:])
                 tiled = {name: np.concatenate([values] * len(block)) for name, values in draws.items()}
-                means[block] = self._step(tiled, contexts, rng).reshape(len(block), _PATHS, -1).mean(1)
+                values = self._step(tiled, contexts, following[block].repeat(_PATHS, axis=0), rng)
+                means[block] = values.reshape(len(block), _PATHS, -1).mean(1)
         return self._values(means)
 
     def splitter(self, belief: Belief) -> Splitter:
@@ -210,21 +230,27 @@ class Kernel(ChainModel):
 
         def split(windows: Array) -> Iterator[Split]:
             tiled = take(draws, np.tile(np.arange(_RIVALS), len(windows)))
-            rivals = self._step(tiled, windows[:, :-1].repeat(_RIVALS, axis=0), rng)
-            values = np.hstack([windows[:, -1:], rivals.reshape(len(windows), _RIVALS, -1)])
+            repeated = windows.repeat(_RIVALS, axis=0)
+            rivals = self._step(tiled, repeated[:, :-1], repeated[:, -1, self.n_columns_ :], rng)
+            values = np.hstack([windows[:, -1:, : self.n_columns_], rivals.reshape(len(windows), _RIVALS, -1)])
             for column in values.T:
                 excess = column - column[0]
                 yield Split.of_masses((excess < 0).mean(0), (excess > 0).mean(0), (excess == 0).mean(0))
 
         return split
 
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+    def futures(
+        self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator, inputs: Array | None = None
+    ) -> Futures:
         check_numbers(_PATHS * horizon * self.n_columns_, "Lower `horizon`.")
-        paths = self._paths(belief.spread(_PATHS), history, horizon, rng)
+        paths = self._paths(belief.spread(_PATHS), history, np.empty((horizon, 0)) if inputs is None else inputs, rng)
         return Futures(paths, paths.mean(0))
 
-    def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
-        return self._paths(draw, np.empty((0, self.n_columns_)), n_steps, rng)[0]
+    def simulate(
+        self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator, inputs: Array | None = None
+    ) -> Array:
+        history = np.empty((0, self.n_columns_))
+        return self._paths(draw, history, np.empty((n_steps, 0)) if inputs is None else inputs, rng)[0]
 
 
 def _least(loss: Callable[[Array], Array], points: Array) -> float:

@@ -20,18 +20,22 @@ _LEVEL_SCALE = 6  # the code for the strength is nearly flat up to this many pow
 
 
 class Regression(NamedTuple):
-    """Steps whose sum of squared residuals is ``|root @ weights - target| ** 2 + rss``; `root` is upper triangular."""
+    """Steps whose sum of squared residuals is ``|root @ weights - target| ** 2 + rss``; `root` is upper triangular.
+
+    The regressors are 1, then `n_inputs` that were fixed in advance, and then the lagged values.
+    """
 
     root: Array
     target: Array
     rss: float
     n_steps: int
+    n_inputs: int = 0
 
     @classmethod
-    def of(cls, moments: Moments) -> "Regression":
+    def of(cls, moments: Moments, n_inputs: int) -> "Regression":
         """Reduce the moments of one column."""
         joint = triangle(moments.root)
-        return cls(joint[:-1, :-1], joint[:-1, -1], joint[-1, -1] ** 2, moments.n_steps)
+        return cls(joint[:-1, :-1], joint[:-1, -1], joint[-1, -1] ** 2, moments.n_steps, n_inputs)
 
 
 class Pieces(NamedTuple):
@@ -86,13 +90,14 @@ def _tuned(regression: Regression, anchor: float, surprise: float) -> tuple[floa
 
     Returns the strength, the eigenvalues of the regressors' Gram matrix, and the price of the choice.
     """
-    ones, n_steps = regression.root[:, :1], regression.n_steps
-    lagged = (regression.root[:, 1:] - anchor * ones) / np.sqrt(regression.rss / n_steps)
+    n_steps = regression.n_steps
+    fixed, lagged = np.hsplit(regression.root, [1 + regression.n_inputs])
+    lagged = (lagged - anchor * fixed[:, :1]) / np.sqrt(regression.rss / n_steps)
     levels = np.arange(np.log2(n_steps) / 2 + 1)
     strengths = 4.0**levels
     options = []
     for doublings in range(1 + int(np.log2(1 + abs(lagged).max(initial=0) / np.sqrt(n_steps)))):
-        eigenvalues = np.linalg.svdvals(np.c_[ones, lagged / 2.0**doublings]) ** 2
+        eigenvalues = np.linalg.svdvals(np.c_[fixed, lagged / 2.0**doublings]) ** 2
         prices = np.log((levels + _LEVEL_SCALE) * (levels + _LEVEL_SCALE + 1) / _LEVEL_SCALE)
         prices += np.log((doublings + 1) * (doublings + 2))
         log_dets = np.log1p(np.r_[eigenvalues, n_steps] / strengths[:, None]).sum(1)
