@@ -21,6 +21,7 @@ from skmarkov.models.conjugate import DirichletRows, NormalInverseWishart
 from skmarkov.models.contexts import Contexts
 from skmarkov.models.kernel import Windows
 from skmarkov.models.linear import ConjugateAutoregression, Scaling
+from skmarkov.models.linear_gaps import BridgedMoments, LinearBridges
 from skmarkov.models.linear_priors import CentredSpace, ConjugateSpace
 from skmarkov.models.moments import Moments
 from skmarkov.models.transition import Transition
@@ -44,6 +45,7 @@ _INNER = (
     Pivot,
     Backoff,
     Bridges,
+    BridgedMoments,
     CentredSpace,
     Certificate,
     ConjugateAutoregression,
@@ -56,6 +58,7 @@ _INNER = (
     Intercept,
     Interval,
     Likelihood,
+    LinearBridges,
     Moments,
     Moves,
     NormalInverseWishart,
