@@ -70,14 +70,14 @@ class Split(NamedTuple):
         The log probability of a smaller value, and of a greater one.
     at : ndarray
         The log probability of the value itself, or its log density.
-    is_mass : bool
+    is_mass : bool or ndarray of shape (n_values,)
         Whether `at` is a probability.
     """
 
     below: Array
     above: Array
     at: Array
-    is_mass: bool
+    is_mass: bool | Array
 
     @classmethod
     def of(cls, family: Any, values: Array, **parameters: Any) -> Self:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 
 from skmarkov import GibbsPosteriorSFT, TemperedVBMarkov, datasets, losses, models, thermo
 from skmarkov.inspection import maximum_likelihood
@@ -116,6 +116,16 @@ def test_free_probabilities_share_what_the_fixed_ones_leave(make, n_starts):
     best = maximum_likelihood(make(fixed={"transition": fixed}), list("aabbcacabcab"))
     assert_allclose(best.params["transition"], [[0.5, 0.375, 0.125], [0, 1 / 3, 2 / 3], [1, 0, 0]], atol=1e-4)
     assert best.n_parameters == 2 + n_starts
+
+
+def test_a_gap_is_summed_over():
+    def depth(rows):
+        moves = np.c_[rows, 1 - rows]
+        return -np.log(moves[0, 0] * moves[0, 1] ** 2 * moves[1, 1] * moves[1, 0] * (moves @ moves)[1, 0])
+
+    best = maximum_likelihood(TemperedVBMarkov(), ["a", "a", "b", "b", "a", "b", None, "a"])
+    assert_allclose(best.log_likelihood, -minimize(depth, [0.5, 0.5], bounds=[(0.01, 0.99)] * 2).fun, atol=1e-6)
+    assert best.n_steps == 6
 
 
 def test_a_stationary_start_counts():

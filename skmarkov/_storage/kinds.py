@@ -13,6 +13,7 @@ from skmarkov.inference import factors
 from skmarkov.inference.posteriors import ConjugatePosterior, SampledPosterior, VariationalPosterior
 from skmarkov.inference.products import Product
 from skmarkov.losses.autoregressive import Intercept
+from skmarkov.losses.family import Precision
 from skmarkov.models.backoff import Backoff
 from skmarkov.models.base import Likelihood, Settings
 from skmarkov.models.birth_death import Moves
@@ -62,6 +63,7 @@ _INNER = (
     Moments,
     Moves,
     NormalInverseWishart,
+    Precision,
     Product,
     Record,
     SampledPosterior,

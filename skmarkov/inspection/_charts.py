@@ -6,6 +6,7 @@ from copy import copy
 import numpy as np
 
 from skmarkov._typing import Array, Draws
+from skmarkov.losses.family import Precision
 from skmarkov.parameters import Covariance, Finite, Parameter, Positive, Simplex
 
 COLLAPSED = 1e-2  # of the prior's floor: a scale below it is on its way to 0
@@ -39,7 +40,8 @@ def _is_below_floor(parameter: Parameter, values: Array, share: float) -> bool:
         rounding = _SINGULAR * np.sqrt(np.einsum("...ii->...i", matrices))
         return bool(np.any(scales < share * parameter.floor + rounding))
     if isinstance(parameter, Positive):
-        return bool(np.any((values < share * parameter.floor) & np.isnan(parameter.fixed)))
+        spreads = 1 / values if isinstance(parameter, Precision) else values
+        return bool(np.any((spreads < share * parameter.floor) & np.isnan(parameter.fixed)))
     return False
 
 

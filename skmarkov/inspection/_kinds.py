@@ -44,4 +44,5 @@ def check_comparable(a: Any, b: Any) -> None:
 
 
 def _name(scorer: Any) -> str | None:
-    return f"the loss {scorer!r}" if scorer.likelihood_kind == "none" else _NAMES.get(scorer.likelihood_kind)
+    kind = scorer.likelihood_kind
+    return f"the loss {scorer!r}" if kind == "none" else _NAMES.get(kind, kind)

@@ -16,7 +16,8 @@ from skmarkov.inspection._access import check_estimator, hidden_problem, observe
 from skmarkov.inspection._climbing import Surface, highest_peak
 from skmarkov.inspection._kinds import check_law
 from skmarkov.losses import Loss
-from skmarkov.models import Autoregression
+from skmarkov.models import Autoregression, CategoricalChain
+from skmarkov.models.base import Likelihood
 from skmarkov.parameters import Circular, ParameterSpace, Real
 from skmarkov.tempered import TemperedVBMarkov
 
@@ -88,23 +89,39 @@ def _of_hidden(estimator: GibbsPosteriorSFT, X: Any, symbols: Any) -> Bunch:
 
 
 def _of_observed(estimator: TemperedVBMarkov, X: Any) -> Bunch:
-    settings: dict[str, Any] = {"alpha": 1, "prior": None}
-    if hasattr(estimator, "model_"):
-        settings["order"] = estimator.model_.settings_.order
-        settings["model"] = type(estimator.model_)() if estimator.model == "auto" else estimator.model
-    fit = _refit(estimator, settings, X)
-    model, statistics = likelihood = fit.record_.likelihood
-    params = model.estimate(statistics)
+    fit = _refit(estimator, {"alpha": 1, "prior": None, **_choices(estimator)}, X)
+    if isinstance(fit.model_, CategoricalChain):  # its default prior may rule moves out
+        fit = _refit(fit, {"prior": {"transition": 1}, **_choices(fit)}, X)
+    model = fit.model_
+    likelihood = Likelihood(model, model.statistics_) if fit.reference is None else fit.record_.likelihood
+    n_steps = _count_steps(fit, likelihood.statistics, X)
+    params = model.estimate(likelihood.statistics)
     if params is None:
-        space = model.space_
-        if isinstance(model, Autoregression) and not statistics.n_starts:  # only the prior keeps it stationary
-            space = {**space, "coef": Real(space["coef"].shape).with_fixed(space["coef"].fixed)}
-        params = highest_peak(Surface(space, likelihood, fit.posterior_.spread(_DRAWS), statistics.n_steps))
-    n_steps = statistics.n_steps
-    if fit.initial == "stationary" and fit.reference is None:
-        order = model.settings_.order
-        n_steps += order * len(observed_view(fit, X)[1].openings(order))
+        space = dict(model.space_)
+        if isinstance(model, Autoregression) and not likelihood.statistics.n_starts:  # only its prior is stationary
+            space["coef"] = Real(space["coef"].shape).with_fixed(space["coef"].fixed)
+        params = highest_peak(Surface(space, likelihood, fit.posterior_.spread(_DRAWS), n_steps))
     return _report(params, likelihood(params)[0], model.space_, n_steps)
+
+
+def _choices(estimator: TemperedVBMarkov) -> dict[str, Any]:
+    """Return the settings that keep what a fit has chosen."""
+    if not hasattr(estimator, "model_"):
+        return {}
+    model = type(estimator.model_)() if estimator.model == "auto" else estimator.model
+    return {"model": model, "order": estimator.model_.settings_.order}
+
+
+def _count_steps(fit: TemperedVBMarkov, statistics: Any, X: Any) -> int:
+    """Count the rows that the likelihood covers: the steps, the first rows if they are scored, and those after gaps."""
+    if fit.reference is not None:
+        return statistics.n_steps
+    runs = observed_view(fit, X)[1]
+    order = fit.model_.settings_.order
+    n_steps = statistics.n_steps + order * len(runs.openings(order)) * (fit.initial == "stationary")
+    if getattr(statistics, "bridges", None) is not None:
+        n_steps += np.minimum(runs.stops - runs.starts, order)[~runs.opens].sum()
+    return int(n_steps)
 
 
 def _refit(estimator: Any, settings: dict[str, Any], X: Any, **fit_params: Any) -> Any:

@@ -104,13 +104,13 @@ def _mixed_scores(splits: Iterable[Split], log_weights: Any, rng: np.random.Gene
     for *logs, is_mass in splits:
         joint = [log_weights + part for part in logs]
         below, above, at = (log_sum_exp(part.reshape(len(part), -1), axis=1) for part in joint)
-        score = _normal_score(below, above, at if is_mass else -np.inf, rng)
+        score = _normal_score(below, above, np.where(is_mass, at, -np.inf), rng)
         scores.append(np.where(at == -np.inf, np.copysign(np.inf, score), score))
         log_weights = joint[-1]
     return np.transpose(scores)
 
 
-def _normal_score(below: Array, above: Array, at: Array | float, rng: np.random.Generator) -> Array:
+def _normal_score(below: Array, above: Array, at: Array, rng: np.random.Generator) -> Array:
     """Cut the mass `at` a value at random, and invert the smaller tail, which rounding spares. All are logarithms."""
     share = rng.random(len(below))
     with np.errstate(invalid="ignore"):  # a missing value

@@ -72,7 +72,8 @@ class Loss(BaseEstimator, ABC):
         Labels for the axes of its parameters.
     """
 
-    likelihood_kind: str | None = None  # "mass" or "density" if it is the negative log of one; "none" if it is neither
+    # What it is the negative log of: "mass", "density", or a phrase for a law of another kind; "none" if of no law.
+    likelihood_kind: str | None = None
     is_quadratic = False  # whether it is a polynomial of degree 2 in the rows
     is_unit_range = False  # whether it lies in [0, 1]
     observes_symbols = False  # whether the data's labels are the symbols
@@ -182,6 +183,17 @@ class Loss(BaseEstimator, ABC):
         if is_per_symbol:
             return values[:, self.windows_[:, -1]]
         return np.broadcast_to(values[:, None], (len(values), len(self.windows_), *values.shape[1:]))
+
+
+def check_support(loss: Any, values: Array, supports: Callable[[Array], Array], names: list[str]) -> None:
+    """Refuse values (n, D) that cannot occur, saying what the loss `needs`, and its `remedy`."""
+    is_wrong = ~(supports(values) | np.isnan(values))
+    if is_wrong.any():
+        row, column = np.unravel_index(is_wrong.argmax(), values.shape)
+        raise ValueError(
+            f"The {type(loss).__name__} loss needs {loss.needs}, but column {names[column]!r} holds "
+            f"{values[row, column]:g}. {loss.remedy}"
+        )
 
 
 def draws_last(values: Array) -> Array:

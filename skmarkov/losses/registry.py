@@ -3,9 +3,11 @@
 from sklearn.base import clone
 
 from skmarkov._checks import check_option
+from skmarkov.losses.amounts import Beta, Gamma, LogNormal
+from skmarkov.losses.angles import VonMises
 from skmarkov.losses.autoregressive import Autoregressive
 from skmarkov.losses.base import Loss
-from skmarkov.losses.counts import Poisson
+from skmarkov.losses.counts import Bernoulli, Multinomial, NegativeBinomial, Poisson
 from skmarkov.losses.gaussian import Gaussian
 from skmarkov.losses.labels import Categorical, Direct, ZeroOne
 from skmarkov.losses.location import Absolute, Huber, Squared, StudentT
@@ -18,7 +20,14 @@ LOSSES: dict[str, type[Loss]] = {
     "direct": Direct,
     "gaussian": Gaussian,
     "student_t": StudentT,
+    "gamma": Gamma,
+    "lognormal": LogNormal,
+    "beta": Beta,
+    "von_mises": VonMises,
     "poisson": Poisson,
+    "negative_binomial": NegativeBinomial,
+    "bernoulli": Bernoulli,
+    "multinomial": Multinomial,
     "categorical": Categorical,
     "autoregressive": Autoregressive,
 }
