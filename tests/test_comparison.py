@@ -94,6 +94,7 @@ def test_scores_of_one_kind_are_compared(a, b):
     [
         (one_symbol("poisson"), one_symbol("gaussian"), "a probability in the first fit, and by a density"),
         (TemperedVBMarkov(model="autoregressive"), TemperedVBMarkov(model="categorical"), "a density in the first"),
+        (one_symbol(losses.ZeroInflated("gamma")), one_symbol("gaussian"), "with a probability at 0"),
         (one_symbol("squared"), one_symbol("gaussian"), r"the loss Squared\(\)"),
         (one_symbol(losses.Huber(1)), one_symbol(losses.Huber(2)), "delta=2"),
     ],
@@ -112,7 +113,7 @@ def test_kinds_are_matched_column_by_column():
         for count, size in ["uv", "vu"]
     )
     assert compare(a, a, frame).mean() == 0
-    with pytest.raises(ValueError, match="column 0"):
+    with pytest.raises(ValueError, match="column 'u'"):
         compare(a, b, frame)
 
 

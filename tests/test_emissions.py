@@ -45,9 +45,13 @@ GAMMA = stats.gamma([0.7, 4], scale=[50 / 0.7, 800 / 4])
 NEGATIVE = stats.nbinom([2, 10], [2 / 5, 10 / 40])
 CASES = {
     "gamma": Case("gamma", {"mean": [50, 800], "shape": [0.7, 4]}, [GAMMA]),
-    "lognormal": Case("lognormal", {"location": [0, 3], "scale": [1, 0.3]}, [stats.lognorm([1, 0.3], 0, np.exp([0, 3]))]),
+    "lognormal": Case(
+        "lognormal", {"location": [0, 3], "scale": [1, 0.3]}, [stats.lognorm([1, 0.3], 0, np.exp([0, 3]))]
+    ),
     "beta": Case("beta", {"mean": [0.1, 0.7], "concentration": [4, 30]}, [stats.beta([0.4, 21], [3.6, 9])]),
-    "von_mises": Case("von_mises", {"direction": [-1, 2.5], "concentration": [8, 2]}, [stats.vonmises([8, 2], [-1, 2.5])]),
+    "von_mises": Case(
+        "von_mises", {"direction": [-1, 2.5], "concentration": [8, 2]}, [stats.vonmises([8, 2], [-1, 2.5])]
+    ),
     "bernoulli": Case("bernoulli", {"probability": [0.05, 0.9]}, [stats.bernoulli([0.05, 0.9])]),
     "negative_binomial": Case("negative_binomial", {"mean": [3, 30], "dispersion": [0.5, 0.1]}, [NEGATIVE]),
     "zero gamma": Case(
@@ -74,7 +78,9 @@ CASES = {
         [stats.weibull_min([1.2, 3], scale=[2, 12])],
     ),
     "binomial": Case(
-        losses.Distribution(stats.binom, {"n": 20, "p": stats.uniform()}), {"p": [0.2, 0.6]}, [stats.binom(20, [0.2, 0.6])]
+        losses.Distribution(stats.binom, {"n": 20, "p": stats.uniform()}),
+        {"p": [0.2, 0.6]},
+        [stats.binom(20, [0.2, 0.6])],
     ),
 }
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -155,7 +161,9 @@ def test_the_forecast_of_an_angle_goes_round_the_circle():
     model = GibbsPosteriorSFT(losses.VonMises(24), n_components=1, fixed=fixed, random_state=0).fit(hours)
     forecast = model.forecast(hours)
     assert_allclose(forecast.mean, 23.8)
-    assert_allclose(np.ravel(forecast.interval()), 23.8 + np.multiply(stats.vonmises(20).interval(0.95), 12 / np.pi), atol=0.1)
+    assert_allclose(
+        np.ravel(forecast.interval()), 23.8 + np.multiply(stats.vonmises(20).interval(0.95), 12 / np.pi), atol=0.1
+    )
     assert 0 <= model.sample(200).min() < model.sample(200).max() <= 24
     assert_allclose(model.score(hours), np.mean(stats.vonmises(20, 23.8, 12 / np.pi).logpdf(hours)))
 

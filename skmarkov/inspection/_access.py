@@ -34,6 +34,11 @@ def check_estimator(estimator: Any) -> None:
         )
 
 
+def read(estimator: SequenceEstimator, X: Any) -> Table:
+    """Return the columns of `X` that a fit models."""
+    return estimator._read(X)
+
+
 def hidden_view(estimator: GibbsPosteriorSFT, X: Any) -> HiddenView:
     """Read `X` for a fitted hidden model."""
     table = estimator._read(X)

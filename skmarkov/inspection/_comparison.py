@@ -97,8 +97,8 @@ def compare(a: GibbsPosteriorSFT | TemperedVBMarkov, b: GibbsPosteriorSFT | Temp
     for estimator in a, b:
         check_estimator(estimator)
         check_is_fitted(estimator)
+    check_comparable(a, b, X)
     first, second = (_flat(estimator.score_steps(X)) for estimator in (a, b))
-    check_comparable(a, b)
     is_scored = ~np.isnan(first) & ~np.isnan(second)
     if not is_scored.any():
         raise ValueError("X has no row that both fits score: every row is missing.")

@@ -3,22 +3,21 @@
 from typing import Any
 
 from skmarkov.gibbs import GibbsPosteriorSFT
+from skmarkov.inspection._access import read
 from skmarkov.losses import ByColumns
 
 _NAMES = {"mass": "a probability", "density": "a density"}
 
 
-def scorers(estimator: Any) -> dict[int, Any]:
+def scorers(estimator: Any, n_columns: int) -> dict[int, Any]:
     """Return the loss or model that scores each column of a fit, in the order in which the columns are taken."""
     scorer = estimator.loss_ if isinstance(estimator, GibbsPosteriorSFT) else estimator.model_
-    if isinstance(scorer, ByColumns):
-        return scorer.by_column()
-    return dict.fromkeys(range(estimator.n_features_in_ - (estimator.sequence_column is not None)), scorer)
+    return scorer.by_column() if isinstance(scorer, ByColumns) else dict.fromkeys(range(n_columns), scorer)
 
 
 def check_law(estimator: Any, lacking: str) -> None:
     """Refuse a fit with a loss that is known to be no law of the data, and so is `lacking` something."""
-    for scorer in scorers(estimator).values():
+    for scorer in scorers(estimator, 1).values():
         if scorer.likelihood_kind == "none":
             raise TypeError(
                 f"The loss {scorer!r} is no negative log probability or density, so the model has no {lacking}. Use "
@@ -26,20 +25,22 @@ def check_law(estimator: Any, lacking: str) -> None:
             )
 
 
-def check_comparable(a: Any, b: Any) -> None:
+def check_comparable(a: Any, b: Any, X: Any) -> None:
     """Refuse two fits whose scores of some column are of different kinds. A user's own function is trusted."""
-    if a.sequence_column != b.sequence_column:
+    columns, others_columns = (table.names or list(range(table.n_columns)) for table in (read(a, X), read(b, X)))
+    if columns != others_columns or a.sequence_column != b.sequence_column:
         raise ValueError(
-            f"The fits read X differently: their sequence_column is {a.sequence_column!r} and {b.sequence_column!r}."
+            f"The fits must model the same columns of the same sequences. The first models {columns} with "
+            f"sequence_column={a.sequence_column!r}, and the second {others_columns} with {b.sequence_column!r}."
         )
-    others = scorers(b)
-    for column, scorer in scorers(a).items():
+    others = scorers(b, len(columns))
+    for column, scorer in scorers(a, len(columns)).items():
         first = _name(scorer)
         second = _name(others[column])
         if first and second and first != second:
             raise ValueError(
-                f"The scores cannot be compared: column {column} is scored by {first} in the first fit, and by "
-                f"{second} in the second. Give both fits probabilities (for labels and counts), or densities."
+                f"The scores cannot be compared: column {columns[column]!r} is scored by {first} in the first fit, "
+                f"and by {second} in the second. Give both fits probabilities (for labels and counts), or densities."
             )
 
 

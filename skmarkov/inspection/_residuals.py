@@ -62,7 +62,7 @@ def normal_scores(estimator: Any, X: Any, random_state: Seed) -> tuple[Table, Ar
     if isinstance(estimator, GibbsPosteriorSFT):
         view = hidden_view(estimator, X)
         check_law(estimator, "residuals")
-        return view.table, _of_hidden(view, list(scorers(estimator)), rng)
+        return view.table, _of_hidden(view, list(scorers(estimator, view.table.n_columns)), rng)
     table, runs = observed_view(estimator, X)
     return table, _of_observed(estimator, runs, table.n_columns, rng)
 
@@ -82,7 +82,7 @@ def _of_hidden(view: HiddenView, columns: list[int], rng: np.random.Generator) -
     split = model.loss.splitter(draws)
     by_window = summing(model.window, len(model.dynamics.windows))
     values = data.usable[:, 0]
-    scores = np.empty(values.shape)
+    scores = np.empty((len(values), len(columns)))
     for block in model.recursion(draws, data).forward():
         with np.errstate(divide="ignore"):
             log_weights = np.log(by_window(np.exp(block.log_predicted[:-1])) * weights)

@@ -12,6 +12,7 @@ from skmarkov.losses.gaussian import Gaussian
 from skmarkov.losses.labels import Categorical, Direct, ZeroOne
 from skmarkov.losses.location import Absolute, Huber, Squared, StudentT
 from skmarkov.losses.mixture import Mixture
+from skmarkov.losses.regression import Regression
 from skmarkov.losses.zeros import ZeroInflated
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "NegativeBinomial",
     "Observed",
     "Poisson",
+    "Regression",
     "Setting",
     "Squared",
     "StudentT",

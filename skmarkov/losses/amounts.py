@@ -40,6 +40,7 @@ class Gamma(Amount, ExponentialFamilyLoss):
     """
 
     names_ = "mean", "shape"
+    regressed = "mean", "log"
 
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         octaves = np.round(np.log2(_medians(setting.values)))

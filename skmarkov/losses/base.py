@@ -6,7 +6,7 @@ then those of the rows before it. NaN is missing and costs nothing; labels are h
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -78,6 +78,9 @@ class Loss(BaseEstimator, ABC):
     is_unit_range = False  # whether it lies in [0, 1]
     observes_symbols = False  # whether the data's labels are the symbols
     is_noiseless = False  # whether any other symbol than the one observed is impossible
+    # For Regression: the parameter that covariates move, and its link ("identity", "log" or "logit"). A loss that names
+    # them has `loss_of` and `split_of`, which broadcast one column's values against its parameters.
+    regressed: tuple[str, str] | None = None
 
     @property
     def n_window(self) -> int:
@@ -86,6 +89,23 @@ class Loss(BaseEstimator, ABC):
     @property
     def n_lags(self) -> int:
         return 0
+
+    @property
+    def inputs(self) -> list[Any]:
+        """The columns of X that it reads but does not model. Once coded, they end each of its rows."""
+        return []
+
+    @property
+    def n_inputs(self) -> int:
+        return 0
+
+    def coded_inputs(self, table: Table, columns: list[int]) -> Array:
+        """Return its inputs (n_rows, n_inputs), with NaN in the rows where these columns have no value."""
+        return np.empty((table.n_rows, 0))
+
+    def given(self, covariates: Any, n_steps: int, past: Array | None) -> Self:
+        """Return the loss that simulates `n_steps` under the user's inputs, after the rows `past` if there are any."""
+        return self
 
     def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
         """Return, for each of these columns of the training data, its labels, or None to read it as numbers."""

@@ -1,7 +1,8 @@
 """A different loss for each group of columns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,12 +37,34 @@ class ByColumns(Loss):
     def n_lags(self) -> int:
         return max(loss.n_lags for loss in self.losses_.values())
 
+    @property
+    def inputs(self) -> list[Any]:
+        losses = (group[1] for group in self.groups if isinstance(group, tuple | list) and len(group) == 3)
+        return [key for loss in losses if isinstance(loss, Loss) for key in loss.inputs]
+
+    @property
+    def n_inputs(self) -> int:
+        return sum(loss.n_inputs for loss in self.losses_.values())
+
     def _parts(self, params: Draws | None = None) -> Iterator[tuple[str, Loss, list[int], Draws]]:
-        """Yield each group's name, loss and columns, with its own parameters under their short names."""
+        """Yield each group's name, loss and columns, its inputs last, with its parameters under their short names."""
+        start = sum(map(len, self.columns_.values()))
         for name, loss in self.losses_.items():
             prefix = f"{name}__"
             own = {key.removeprefix(prefix): values for key, values in (params or {}).items() if key.startswith(prefix)}
-            yield name, loss, self.columns_[name], own
+            yield name, loss, [*self.columns_[name], *range(start, start + loss.n_inputs)], own
+            start += loss.n_inputs
+
+    def coded_inputs(self, table: Table, columns: list[int]) -> Array:
+        return np.hstack([loss.coded_inputs(table, self.columns_[name]) for name, loss in self.losses_.items()])
+
+    def given(self, covariates: Any, n_steps: int, past: Array | None) -> Self:
+        placed = copy(self)
+        placed.losses_ = {
+            name: loss.given(covariates, n_steps, None if past is None else past[:, columns])
+            for name, loss, columns, _ in self._parts()
+        }
+        return placed
 
     def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
         if not all(isinstance(group, tuple | list) and len(group) == 3 for group in self.groups):
@@ -57,8 +80,8 @@ class ByColumns(Loss):
             wrong = [table.names[i] if table.names else int(i) for i in np.flatnonzero(uses != 1)]
             raise ValueError(f"Every column must be in exactly one group of ByColumns, but {wrong} are not.")
         found: dict[int, Array | None] = {}
-        for _, loss, own, _ in self._parts():
-            found.update(zip(own, loss.encoding(table, own), strict=True))
+        for name, own in self.columns_.items():
+            found.update(zip(own, self.losses_[name].encoding(table, own), strict=True))
         return [found[column] for column in columns]
 
     def closed_columns(self) -> list[int]:
@@ -74,7 +97,7 @@ class ByColumns(Loss):
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         parameters = {}
         for name, loss, columns, _ in self._parts():
-            labels, names = ([entries[i] for i in columns] for entries in (setting.labels, setting.names))
+            labels, names = ([entries[i] for i in self.columns_[name]] for entries in (setting.labels, setting.names))
             own = setting._replace(values=setting.values[:, columns], labels=labels, names=names)  # type: ignore[arg-type]
             for key, parameter in loss.prepare(own).items():
                 parameter.dims = tuple(dim if dim == "symbol" else f"{name}__{dim}" for dim in parameter.dims)
@@ -100,7 +123,7 @@ class ByColumns(Loss):
 
     def by_column(self) -> dict[int, Loss]:
         """Return the loss of each column, group by group: the order in which :meth:`splitter` takes them."""
-        return {column: loss for _, loss, columns, _ in self._parts() for column in columns}
+        return {column: loss for name, loss in self.losses_.items() for column in self.columns_[name]}
 
     def splitter(self, params: Draws) -> Splitter:
         parts = [(loss.splitter(own), columns) for _, loss, columns, own in self._parts(params)]
@@ -122,14 +145,14 @@ class ByColumns(Loss):
 
     def simulate(self, params: Draws, windows: Array, past: Array, rng: np.random.Generator | None) -> Array:
         values = np.empty((*windows.shape, past.shape[1]))
-        for _, loss, columns, own in self._parts(params):
-            values[..., columns] = loss.simulate(own, windows, past[:, columns], rng)
+        for name, loss, _, own in self._parts(params):
+            values[..., self.columns_[name]] = loss.simulate(own, windows, past[:, self.columns_[name]], rng)
         return values
 
     def forecast(self, future: Future, past: Array, rng: np.random.Generator) -> dict[str, Any]:
         return {
-            name: loss.forecast(future._replace(draws=own), past[:, columns], rng)
-            for name, loss, columns, own in self._parts(future.draws)
+            name: loss.forecast(future._replace(draws=own), past[:, self.columns_[name]], rng)
+            for name, loss, _, own in self._parts(future.draws)
         }
 
 

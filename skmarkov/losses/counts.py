@@ -56,6 +56,7 @@ class Poisson(Counting, ExponentialFamilyLoss):
     """The negative log probability of independent Poisson counts, with parameter ``rate`` (n_symbols, n_columns)."""
 
     names_ = ("rate",)
+    regressed = "rate", "log"
 
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         return {"rate": _mean_parameter(setting)}
@@ -81,6 +82,7 @@ class NegativeBinomial(Counting, FamilyLoss):
     """
 
     names_ = "mean", "dispersion"
+    regressed = "mean", "log"
 
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         return {"mean": _mean_parameter(setting), "dispersion": Magnitude(per_column(setting), 0.25, dims=DIMS)}
@@ -107,6 +109,7 @@ class Bernoulli(FamilyLoss):
 
     likelihood_kind = "mass"
     names_ = ("probability",)
+    regressed = "probability", "logit"
     needs = "0 and 1, or False and True"
     remedy = 'Recode it, or use loss="categorical".'
 

@@ -38,6 +38,10 @@ class Gaussian(LocationScaleLoss):
         self.covariance = covariance
         self.tied = tied
 
+    @property
+    def regressed(self) -> tuple[str, str] | None:  # type: ignore[override]
+        return super().regressed if self.covariance == "diag" else None
+
     def parameters(self, setting: Setting) -> dict[str, Parameter]:
         check_option(self.covariance, "covariance", ["diag", "full"])
         parameters = super().parameters(setting)

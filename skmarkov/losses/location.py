@@ -174,6 +174,7 @@ class LocationScaleLoss(LocationLoss):
     """A negative log density with ``location`` and ``scale`` (n_symbols, n_columns); if `tied`, one row of scales."""
 
     likelihood_kind = "density"
+    regressed = "location", "identity"
     tied: bool
 
     @abstractmethod
@@ -195,6 +196,14 @@ class LocationScaleLoss(LocationLoss):
 
     def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
         """The density says all there is to know about the noise."""
+
+    def loss_of(self, values: Array, location: Array, scale: Array) -> Array:
+        losses = self._penalty((values - location) / scale)
+        losses += np.log(scale)
+        return losses
+
+    def split_of(self, values: Array, location: Array, scale: Array) -> Split:
+        return self._split(values - location, scale)
 
     def splitter(self, params: Draws) -> Splitter:
         location = self._per_window(params["location"]).T

@@ -47,7 +47,7 @@ class Mixture(Loss):
         self.loss_ = as_loss(self.loss)
         if not isinstance(self.loss_, FamilyLoss | LocationScaleLoss):
             raise TypeError(
-                f"Mixture takes a law of numbers, such as 'gaussian', 'gamma' or 'poisson'; got {self.loss!r}."
+                f"Mixture takes a law of numbers with no lags or covariates, such as 'gaussian'; got {self.loss!r}."
             )
         pairs = np.arange(len(setting.symbols) * size)  # of a symbol and a component, each a symbol to the inner loss
         own = self.loss_.prepare(setting._replace(symbols=pairs, windows=pairs[:, None]))

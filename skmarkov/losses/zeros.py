@@ -41,7 +41,7 @@ class ZeroInflated(Loss):
         is_independent = isinstance(self.loss_, FamilyLoss | LocationScaleLoss)
         if not is_independent or getattr(self.loss_, "covariance", "diag") != "diag":
             raise TypeError(
-                f"ZeroInflated takes a law of independent numbers, such as 'gamma' or 'poisson'; got {self.loss!r}."
+                f"ZeroInflated takes a law of independent numbers, like 'gamma', with no inputs; got {self.loss!r}."
             )
         own = self.loss_.prepare(setting._replace(values=_without_zeros(setting.values)))
         return own | {"zero": Interval(per_column(setting), 0.0, 1.0, DIMS)}
