@@ -15,7 +15,7 @@ from skmarkov.models import gap_sums
 from skmarkov.models.backoff import Backoff
 from skmarkov.models.base import Belief, ChainModel, Futures, best_categorical, check_one_column
 from skmarkov.models.bridges import Bridges, open_from
-from skmarkov.models.completion import informative_counts, summable
+from skmarkov.models.completion import gap_doubts, informative_counts, is_worth_searching, summable
 from skmarkov.models.conjugate import DirichletRows
 from skmarkov.models.contexts import TOO_MANY, Contexts, read_words
 from skmarkov.models.graph import MAX_ENTRIES, check_entries
@@ -30,7 +30,7 @@ from skmarkov.parameters import ParameterSpace
 MAX_STATIONARY_CONTEXTS = 256
 _MOST_COMPARED = 2**18  # entries of a posterior that is also compared with the flat prior
 _MOST_EDGES = 2**22
-_NEGLIGIBLE_SHARE = 0.1  # of the moves, which may be lost at gaps without a warning
+_EDGES_PER_STEP = 2000  # that can be built in the time of one step without the graph
 
 
 class CategoricalChain(ChainModel):
@@ -156,15 +156,7 @@ class CategoricalChain(ChainModel):
         return self.states_[self.rows_.words(self.rows_.keys, self.settings_.order)]
 
     def doubts(self) -> list[str]:
-        n_spanning, n_summed = (
-            0 if each is None else each.n_moves for each in (self.statistics_.bridges, self.bridges_)
-        )
-        if n_spanning - n_summed <= max(_NEGLIGIBLE_SHARE * (self.statistics_.n_steps + n_spanning), 1):
-            return []
-        return [
-            f"{n_spanning - n_summed:,.0f} moves at gaps were left out: they are impossible under `forbidden` and "
-            "`fixed`, or summing over the gaps is past the limit. Allow them, lower the order or merge rare labels."
-        ]
+        return gap_doubts(self.statistics_, self.bridges_, self.rows_)
 
     def log_likelihood(self, draws: Draws, statistics: Counts) -> Array:
         transition = draws["transition"]
@@ -223,6 +215,8 @@ class CategoricalChain(ChainModel):
         return self.approximation(alpha) if self.bridges_ is None else None
 
     def approximation(self, alpha: float) -> DirichletRows | None:
+        if self.bridges_ is not None and is_worth_searching(self.statistics_.steps, self.bridges_, self.rows_):
+            return None
         return None if len(self.statistics_.starts.keys) else self._dirichlet(alpha)
 
     def estimate(self, statistics: Counts) -> Draws | None:
@@ -316,10 +310,10 @@ class CategoricalChain(ChainModel):
         result = np.empty(len(runs.values), np.intp)
         return self.states_[self._forecaster(belief).predict(runs, result, lambda laws: laws.argmax(1))]
 
-    def _is_vast(self, belief: Belief) -> bool:
+    def _is_vast(self, belief: Belief, n_steps: int = 0) -> bool:
         """Tell whether the chain is better followed along simulated paths than as a graph."""
         n_edges = sum(map(len, self.rows_.memories)) * len(self.states_)
-        return belief.law is not None and n_edges > _MOST_EDGES
+        return belief.law is not None and n_edges > min(_MOST_EDGES + _EDGES_PER_STEP * n_steps, MAX_ENTRIES)
 
     def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
         if self._is_vast(belief):
@@ -331,7 +325,7 @@ class CategoricalChain(ChainModel):
         return automaton.graph.forecast(automaton.probabilities(transition), mean, start, horizon)
 
     def sample_path(self, belief: Belief, n_steps: int, rng: np.random.Generator, *inputs: Array) -> Array:
-        if self._is_vast(belief):
+        if self._is_vast(belief, n_steps):
             return self._forecaster(belief).sampled_path(belief.law.weights, n_steps, rng)
         return super().sample_path(belief, n_steps, rng)
 

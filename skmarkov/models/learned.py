@@ -20,7 +20,7 @@ from skmarkov.parameters import integer_price
 
 # The laws: equal chances; the shorter context's, once and again for each kind of successor; staying; two jumps.
 _UNIFORM, _SHORTER, _VARIETY, _STAY, _NEARBY = range(5)
-_MOST_STAY = 4.0  # imaginary steps, which the few visits of an unusual state can still outweigh
+_SAFE_STAY = 4.0  # imaginary steps, which the few visits of an unusual state can still outweigh
 _GRID = 4  # weights in a doubling
 _FEWEST_UNSEEN = 8  # moves, below which it hardly matters where an unseen one would go
 _MOST_PATHS = 2**26  # of two jumps
@@ -127,8 +127,16 @@ class _Level:
         most = float(self.n_labels)
         if self.shorter is not None and self.order > 1:  # borrow at most half of what the shorter context knows
             most = max(most, np.mean(self.shorter.strengths()) / 2)
-        excess = max(np.mean(self._imaginary_steps()) / most, self.weights[_STAY] / _MOST_STAY, 1)
-        return self.weights / excess
+        return self.weights / max((np.mean(self._imaginary_steps()) - self.weights[_STAY]) / most, 1)
+
+    def _most_for_staying(self) -> float:
+        """Return how many imaginary steps the states' chances of staying are alike enough to bear."""
+        is_stay = self.words.keys % (self.n_labels + 1) == 0
+        outcomes = Tally.of(2 * self.rows + is_stay, 2, self.words.counts)
+        totals = np.bincount(outcomes.keys // 2, outcomes.counts)
+        own = np.eye(2)[outcomes.keys % 2]
+        left_out = LeftOut(outcomes.counts, totals[outcomes.keys // 2] - 1, own, np.ones_like(own))
+        return min(left_out.best_weights(0).sum(), totals.mean()) / 2
 
     def _imaginary_steps(self) -> Array:
         return self.weights.sum() + self.weights[_VARIETY] * (self.variety - 1)
@@ -140,6 +148,9 @@ class _Level:
     def learned(self, least: float) -> Learned:
         """Return the concentrations, none below `least`, and the code length of their weights and tables."""
         weights = self.capped()
+        if weights[_STAY] > _SAFE_STAY:  # where to go may be alike in all rows, though how long to stay is not
+            total = weights.sum() + weights[_VARIETY] * (self.variety.mean() - 1)
+            weights *= np.clip(self._most_for_staying() / total, _SAFE_STAY / weights[_STAY], 1)
         weights[_UNIFORM] = max(weights[_UNIFORM], least * self.n_labels)
         weights = _on_grid(weights)
         price = _weights_price(weights)

@@ -12,11 +12,11 @@ from skmarkov.models.absorbing import find_absorbing
 from skmarkov.models.backoff import Backoff
 from skmarkov.models.base import Settings
 from skmarkov.models.bridges import Bridges
-from skmarkov.models.completion import complete
+from skmarkov.models.completion import informative_counts
 from skmarkov.models.contexts import TOO_MANY, Contexts
 from skmarkov.models.graph import check_entries
 from skmarkov.models.learned import BIT, learn_prior, subset_price
-from skmarkov.models.words import Counts, Tally
+from skmarkov.models.words import Counts
 from skmarkov.parameters import ParameterSpace, Simplex
 
 _DIMS = "context", "next"
@@ -25,7 +25,7 @@ _LEAST_FOR_NORMALS = 0.5  # below this concentration, a log ratio has a tail tha
 
 def named_states(settings: Settings, seen: Array) -> list[Any]:
     """Return the states that a labelled `prior` or `fixed` matrix names, though they are not among those `seen`."""
-    axes = [labels_of(value)[-1] for value in settings.given("transition") if is_labelled(value)]
+    axes = [labels_of(value)[-1] for value in settings.given("transition") if value is not None and is_labelled(value)]
     named = {key(label): label for axis in axes for label in axis or ()}
     known = set(map(key, seen.tolist())) if named else set()
     # A table that lacks a state seen names other things, which matching it will report.
@@ -35,7 +35,9 @@ def named_states(settings: Settings, seen: Array) -> list[Any]:
 def gives_each_row(settings: Settings) -> bool:
     """Tell whether the user's `prior` or `fixed` needs a row for every context."""
     prior, fixed = settings.given("transition")
-    return fixed is not None or (len(labels_of(prior)) if is_labelled(prior) else np.ndim(prior)) > 1
+    if fixed is not None or prior is None:
+        return fixed is not None
+    return (len(labels_of(prior)) if is_labelled(prior) else np.ndim(prior)) > 1
 
 
 def with_given(rows: Contexts, settings: Settings) -> Contexts:
@@ -68,7 +70,7 @@ def with_default(
     steps = statistics.steps
     if bridges is not None:
         vague = replace(rows, prior=Backoff.alike(np.full(n_labels, 1 / n_labels), rows.order))
-        steps = Tally.of_table(complete(steps, bridges, vague, 1.0)[0], steps.length)
+        steps = informative_counts(steps, bridges, vague, 1.0)
     is_sampled = settings.family == "exact" and (settings.stationary or bridges is not None)
     is_normal = settings.family in ("gaussian", "meanfield")
     prior, price = learn_prior(steps, rows, _LEAST_FOR_NORMALS if is_sampled or is_normal else 0.0)
