@@ -150,6 +150,12 @@ def test_kinds():
     assert read(X).kinds == ("integer", "real", "real")
 
 
+def test_a_few_whole_numbers_that_recur_are_codes():
+    table = read(np.arange(5000)[:, None] % [3, 1, 8, 3] * [1, 1, 1, 0.5])
+    assert [table.holds_codes(column) for column in range(4)] == [True, False, False, False]
+    assert not read([1, 2, 3, 2, 1]).holds_codes(0)
+
+
 def test_arrays_are_not_copied(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(100) % 4)
     x, X = np.load(tmp_path / "x.npy", mmap_mode="r"), np.random.default_rng(0).normal(size=(10, 3))
@@ -530,8 +536,8 @@ def test_a_space_among_letters_is_a_label(blank):
     ("text", "message"),
     [
         ("year;x\n1900;13\n1901;14\n", "';' as the separator"),
-        ("year,x\n" + "".join(f"{2020 - i**2},{i % 3}\n" for i in range(12)), "'year' of X never returns"),
-        ("jahr,x\n" + "".join(f"{1900 + i},{i % 3}\n" for i in range(12)), "'jahr' of X never returns"),
+        ("year,x\n" + "".join(f"{2020 - i**2},{i % 3}\n" for i in range(12)), "'year' of X .* never returns"),
+        ("jahr,x\n" + "".join(f"{1900 + i},{i % 3}\n" for i in range(12)), "'jahr' of X .* never returns"),
         ("id ,x\n" + "".join(f"{7 + i // 12},{i % 3}\n" for i in range(24)), "sequence_column='id '"),
         ("who,x\n" + "".join(f"{i // 3},{i % 3}\n" for i in range(30)), "sequence_column='who'"),
         ("from,a,b\na,5,1\nb,2,7\n", "fit_counts"),
@@ -551,8 +557,8 @@ def test_exports_that_need_a_fix(read_csv, text, message):
     [
         (",x\n4,1.5\n1,2.5\n", "had no name"),
         ("Rain in Alofi,\nday,rain\nMonday,wet\n", "title stands above the header"),
-        ("year,x\n1900,13\n1901,14\n1903,8\n", "'year' of X never returns"),
-        ("zeit,x\n" + "".join(f"{i**1.5},{i % 3}\n" for i in range(30)), "'zeit' of X never returns"),
+        ("year,x\n1900,13\n1901,14\n1903,8\n", "'year' of X .* never returns"),
+        ("zeit,x\n" + "".join(f"{i**1.5},{i % 3}\n" for i in range(30)), "'zeit' of X .* never returns"),
         ("patient_id,x\n7,1\n9,2\n7,1\n", "sequence_column='patient_id'"),
         ("subject,x\n" + "".join(f"{'cab'[i // 10]},{i % 3}\n" for i in range(30)), "sequence_column='subject'"),
     ],
@@ -619,7 +625,7 @@ def test_an_untidy_export_gives_the_clean_result(read_csv):
 @frames
 def test_a_clock_is_found_within_sequences(frame):
     X = {"id": [1, 1, 1, 2, 2], "years": [0.0, 1.1, 2.3, 0.0, 0.9], "state": [1, 2, 2, 1, 3]}
-    with pytest.warns(UserWarning, match="'years' of X never returns"):
+    with pytest.warns(UserWarning, match="'years' of X .* never returns"):
         fit(frame(X), sequence_column="id")
     assert fit(frame(X | {"years": [0.4, 1.1, 0.3, 0.2, 0.9]}), sequence_column="id").n_columns == 2
 

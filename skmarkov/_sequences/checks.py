@@ -96,14 +96,14 @@ def doubt_bookkeeping(column: Column, name: str, offsets: Array, is_alone: bool)
     changes = _changes_without_return(column, offsets)
     is_long = len(changes) >= _EVIDENCE
     is_counter = is_long and isinstance(column, Numbers) and not np.ptp(changes)
-    advice = (
-        f"If it tells sequences apart, set sequence_column={name!r}. If it is a date, a time or a row number, set "
-        "time_column to it or leave it out. If it is an input, list it in covariates. If it is a variable, "
-        "pass X as an array."
+    advice = f"If it tells sequences apart, set sequence_column={name!r}. " * (len(offsets) == 2) + (
+        f"If it says when a row was seen, set time_column={name!r}, or leave it out. If it is an input, list it in "
+        "covariates. If it is a variable, pass X as an array."
     )
     if is_counter or (not is_alone and len(changes) and (is_named or len(column) > FEW)):
         is_certain = (is_counter and column.kind != "real") or (is_named and (is_long or len(column) > FEW))
-        yield (ValueError if is_certain else UserWarning)(f"{column.title} never returns to a value. {advice}")
+        message = f"{column.title} looks like a date, a row number or an id, as it never returns to a value. {advice}"
+        yield ValueError(message) if is_certain else UserWarning(message)
     elif is_named_id and not is_alone and len(offsets) == 2:
         yield UserWarning(f"{column.title} is named like an id, but counts as a variable. {advice}")
 

@@ -47,9 +47,9 @@ class Numbers:
             labels, index[present] = np.unique(self.values[present].astype(np.float64), return_inverse=True)
         return Labels(self.title, labels, index)
 
-    def is_two_valued(self) -> bool:
+    def takes_few_values(self, most: int) -> bool:
         first_rows = Numbers(self.title, self.values[:GLANCE])
-        return len(first_rows.encoded.labels) <= 2 and len(self.encoded.labels) == 2
+        return len(first_rows.encoded.labels) <= most and 2 <= len(self.encoded.labels) <= most
 
     def missing(self) -> Array:
         return np.isnan(self.values) if self.values.dtype.kind == "f" else np.zeros(len(self), bool)

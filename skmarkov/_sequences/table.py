@@ -14,6 +14,9 @@ from skmarkov._sequences.layout import Layout
 from skmarkov._sequences.roles import find_columns
 from skmarkov._typing import Array
 
+_MOST_CODES = 7
+_ROWS_FOR_A_CODE = 10
+
 
 class Table:
     """Rows grouped by sequence, oldest first.
@@ -91,7 +94,13 @@ class Table:
     def is_two_valued(self, column: int) -> bool:
         """Tell whether a column of numbers has exactly two distinct values, gaps apart."""
         own = self.columns[column]
-        return isinstance(own, Numbers) and own.is_two_valued()
+        return isinstance(own, Numbers) and own.takes_few_values(2)
+
+    def holds_codes(self, column: int) -> bool:
+        """Tell whether a column holds a few whole numbers, and so many rows that they are likely all that it takes."""
+        own = self.columns[column]
+        most = min(_MOST_CODES, self.n_rows // _ROWS_FOR_A_CODE)
+        return isinstance(own, Numbers) and own.kind == "integer" and own.takes_few_values(most)
 
     def labels(self, column: int) -> Array:
         """Return a column's sorted distinct values, without the missing ones."""
