@@ -157,13 +157,16 @@ class Predictor(NamedTuple):
         course = dynamics.course(self.draws, blank)
         return Recursion(dynamics.trellis, *dynamics.laws(self.draws), no_loss, blank.restart, 1.0, entry, course)
 
-    def simulate(self, blank: Observations, n_columns: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def simulate(
+        self, blank: Observations, n_columns: int, rng: np.random.Generator, covariates: Any = None
+    ) -> tuple[Array, Array]:
         """Return values (n, D) and their symbols (n,) for some `blank` rows, under one random draw."""
         check_numbers(len(blank.rows) * (n_columns + len(self.model.symbol)), "Lower `n_samples`.")
         one = Predictor(self.model, take(self.draws, [rng.choice(len(self.weights), p=self.weights)]), np.ones(1))
         states = one._unobserved(blank).draw_paths(np.zeros(1, np.intp), rng)[0]
         past = np.full((self.model.loss.n_lags, n_columns), np.nan)
-        values = self.model.loss.simulate(one.draws, self.model.window[states], past, rng)
+        loss = self.model.loss.given(covariates, len(blank.rows), None)
+        values = loss.simulate(one.draws, self.model.window[states], past, rng)
         return values[:, 0], self.model.symbol[states[:, 0]]
 
     def forecasts(self, data: Observations, horizon: Horizon, n_outputs: int, rng: np.random.Generator) -> list:
@@ -172,9 +175,10 @@ class Predictor(NamedTuple):
         width = _FORECAST_PATHS * n_outputs * (len(ends) - 1) + len(self.model.symbol) * len(self.weights)
         check_numbers(horizon.n_steps * width, "Lower `horizon`, or forecast fewer sequences at a time.")
         sequences = (data.take(slice(*rows)) for rows in pairwise(ends))
-        return [self._forecast(*horizon.after(sequence), rng) for sequence in sequences]
+        return [self._forecast(sequence, horizon, rng) for sequence in sequences]
 
-    def _forecast(self, data: Observations, blank: Observations, rng: np.random.Generator) -> Any:
+    def _forecast(self, data: Observations, horizon: Horizon, rng: np.random.Generator) -> Any:
+        data, blank = horizon.after(data)
         for block in self.model.recursion(self.draws, data).forward(keep=False):
             check_possible(block.shift.min())
             entry = block.log_next
@@ -183,4 +187,5 @@ class Predictor(NamedTuple):
         laws = by_window(np.vstack([block.filtered for block in ahead.forward()]))
         lanes = resample(self.weights, _FORECAST_PATHS, rng)
         future = Future(self.draws, self.weights, laws, self.model.window[ahead.draw_paths(lanes, rng)[0]], lanes)
-        return self.model.loss.forecast(future, data.past, rng)
+        loss = self.model.loss.given(horizon.covariates, horizon.n_steps, data.rows[:, 0])
+        return loss.forecast(future, data.past, rng)
