@@ -10,7 +10,7 @@ from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array
 from skmarkov.bounds import Certificate, loss_certificate
 from skmarkov.losses import ByColumns
-from skmarkov.models.runs import Runs, blocks
+from skmarkov.models.runs import Runs
 
 _LOSS_DRAWS = 64
 _LABELS_KNOWN = "the labels found in the training data were known beforehand"
@@ -39,8 +39,7 @@ def observed_loss_bound(estimator: Any, runs: Runs, held_out: bool) -> Certifica
     model, posterior, record = estimator.model_, estimator.posterior_, estimator.record_
     size = posterior.affordable(_LOSS_DRAWS) if model.space_.size else 1
     draws, log_ratios = posterior.sample_with_ratios(size, estimator._rng())
-    windows = (runs.windows(rows, model.settings_.order + 1) for rows in blocks(model.judged_rows(runs), size))
-    losses = (-model.log_densities(draws, block) for block in windows)
+    losses = (-block for block in model.step_densities(draws, runs, model.judged_rows(runs)))
     weights = np.full(size, 1 / size)
     if held_out:
         certificate = loss_certificate(losses, weights, confidence=estimator.confidence, **_NO_COSTS)
@@ -51,8 +50,8 @@ def observed_loss_bound(estimator: Any, runs: Runs, held_out: bool) -> Certifica
             losses, weights, float(log_ratios.mean()), record.price, estimator.confidence, assumptions=model.unpaid()
         )
     values = runs.values if runs.labels is None else np.where(runs.values < 0, np.nan, runs.values)[:, None]
-    columns = [Column(model.likelihood_kind, runs.labels)] * values.shape[1]
-    return _qualified(certificate, values, columns)
+    labels = model.states_ if model.has_states else None
+    return _qualified(certificate, values, [Column(_kind(estimator, model), labels)] * values.shape[1])
 
 
 def hidden_loss_bound(estimator: Any, data: Observations, held_out: bool) -> Certificate:
@@ -70,8 +69,13 @@ def hidden_loss_bound(estimator: Any, data: Observations, held_out: bool) -> Cer
         certificate = _unless_fitted(certificate, estimator.certificate_.terms.get("observed loss", np.nan))
     loss = estimator.loss_
     parts = loss.by_column() if isinstance(loss, ByColumns) else {}
-    columns = [Column(parts.get(i, loss).likelihood_kind, labels) for i, labels in enumerate(estimator._labels_)]
+    columns = [Column(_kind(estimator, parts.get(i, loss)), labels) for i, labels in enumerate(estimator._labels_)]
     return _qualified(certificate, data.rows[:, 0], columns)
+
+
+def _kind(estimator: Any, law: Any) -> str | None:
+    """Return the kind of a model's or a loss's likelihood. A state entered at an exact time mixes both kinds."""
+    return law.likelihood_kind if estimator.exact is None else None
 
 
 def _hidden_costs(estimator: Any, model: Any) -> dict[str, Any]:
@@ -83,7 +87,7 @@ def _hidden_costs(estimator: Any, model: Any) -> dict[str, Any]:
         "divergence": estimator._divergence_,
         "price": estimator.posterior_.prior.price,
         "found_labels": found if is_paid else (),
-        "assumptions": (_LABELS_KNOWN,) * (not is_paid or estimator._found_symbols_),
+        "assumptions": (_LABELS_KNOWN,) * (not is_paid or estimator._found_symbols_) + estimator._structure_.unpaid(),
     }
 
 

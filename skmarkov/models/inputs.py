@@ -28,15 +28,13 @@ class InputRuns(Runs):
 def with_inputs(runs: Runs, table: Table, design: Any) -> Runs:
     """Attach the covariates of a table, if there is a design.
 
-    A skipped step has those of the rows on either side, and NaN if they differ.
+    Those of a skipped step are known only if they never change in its sequence, and are otherwise NaN.
     """
     if design is None:
         return runs
     inputs = design.encode(table.covariates)
     if table.layout.order is not None and len(skipped := np.flatnonzero(table.layout.order == MISSING)):
-        given = np.flatnonzero(table.layout.order != MISSING)
-        following = inputs[given[np.searchsorted(given, skipped)]]
-        inputs[skipped[(inputs[skipped] != following).any(1)]] = np.nan
+        inputs[skipped] = _constants(inputs, runs.offsets)[np.searchsorted(runs.offsets, skipped) - 1]
     return InputRuns(**vars(runs), inputs=inputs)
 
 
@@ -52,11 +50,16 @@ def inputs_of(runs: Runs) -> Array:
 
 def next_inputs(runs: Runs) -> Array:
     """Return the inputs of the step after each row. After a sequence they are NaN, unless they never changed in it."""
-    inputs, firsts = inputs_of(runs), runs.offsets[:-1]
+    inputs = inputs_of(runs)
     following = np.roll(inputs, -1, axis=0)
-    is_constant = np.minimum.reduceat(inputs, firsts) == np.maximum.reduceat(inputs, firsts)
-    following[runs.offsets[1:] - 1] = np.where(is_constant, inputs[firsts], np.nan)
+    following[runs.offsets[1:] - 1] = _constants(inputs, runs.offsets)
     return following
+
+
+def _constants(inputs: Array, offsets: Array) -> Array:
+    """Return each sequence's inputs (n_sequences, n_inputs), with NaN for those that change in it."""
+    least = np.minimum.reduceat(inputs, offsets[:-1])
+    return np.where(least == np.maximum.reduceat(inputs, offsets[:-1]), least, np.nan)
 
 
 def check_start(settings: Settings) -> None:
