@@ -117,7 +117,7 @@ def autoregression(noise, scales=1.0, shifts=0.0, coef=(0.5,), dof=np.inf):
 
 def regime_size(kl, rate):
     """Return the shift, in noise deviations, that puts two regimes `kl` a step from the model."""
-    return np.sqrt(2 * kl + 4 * np.sqrt(2 * rate * kl) * 2**0.5)
+    return np.sqrt(2 * kl + np.sqrt(8 * rate * kl))
 
 
 def binary(n, rng, tilts=0.0, by_second_lag=0.0):
@@ -176,36 +176,57 @@ TRUTHS = {
 }
 
 
+RIGHT = {
+    "2 labels": lambda n, rng: binary(n, rng).path,
+    "10 labels": lambda n, rng: ten_labels(n, 0.0, rng).path,
+    "AR(1)": lambda n, rng: autoregression(rng.normal(size=n)).path,
+}
+
+
 def outcome(truth, rng):
-    """Return whether the certificate is refuted, and whether each of the two bounds would be false."""
+    """Return whether the model is refuted; and the risk over the default bound, the forecast bound and the lower."""
     fitted = TemperedVBMarkov(model="categorical" if isinstance(truth, Labels) else "auto").fit(truth.path)
     certificate = fitted.certificate_
-    if certificate.refuted:
-        return True, False, False
     if isinstance(truth, Labels) and len(fitted.states_) < truth.laws.shape[1]:
-        return False, False, False  # the certificate assumes that every label was seen
+        return certificate.refuted, 0, 0, np.inf  # the certificate assumes that every label was seen
     rows = np.arange(1, len(truth.path))
     rows = rows if len(rows) <= N_ROWS else rng.choice(rows, N_ROWS)
     risk = truth.divergences(fitted.posterior_.sample(N_DRAWS, rng), rows).mean()
+    if certificate.refuted:
+        return True, 0, 0, risk / certificate.lower_bound if certificate.lower_bound else np.inf
     averages = fitted.posterior_.averages(fitted.record_.likelihood)
     sharp = renyi_certificate(fitted.record_, fitted.posterior_, averages, 0.5, 0.95, "forecast")
-    return False, risk > certificate.bound, risk > sharp.bound
+    return False, risk / certificate.bound, risk / sharp.bound, np.inf
 
 
-def main(n_runs, names):
+def report_misses(name, n, n_runs, rng):
+    """Print one cell, and return the ratios of the risk to the lower bounds that were positive."""
+    runs = [[outcome(TRUTHS[name](n, nats / n, rng), rng) for _ in range(n_runs)] for nats in NATS]
+    refuted, default, forecast, lower = np.array(runs, float).T
+    misses = (f"{(ratios > 1).mean(0).max():5.0%} ({ratios.max():3.1f})" for ratios in (default, forecast))
+    print(f"{name:32}{n:10,}", *misses, " ", *(f"{share:4.0%}" for share in refuted.mean(0)), flush=True)
+    return lower[lower < np.inf]
+
+
+def is_ever_refuted(path, n_calls):
+    fitted = TemperedVBMarkov()
+    return any(fitted.partial_fit(part).certificate_.refuted for part in np.array_split(path, n_calls))
+
+
+def main(n_runs, parts):
     rng = np.random.default_rng(0)
-    print("False and not refuted, at the worst strength: default bound / risk='forecast' (refuted, at each strength)")
-    for name, simulate in TRUTHS.items():
-        if names and not any(part in name for part in names):
-            continue
-        for n in LENGTHS:
-            runs = range(n_runs if n < 10**5 else max(n_runs // 4, 1))
-            shares = np.array(
-                [np.mean([outcome(simulate(n, nats / n, rng), rng) for _ in runs], axis=0) for nats in NATS]
-            )
-            refuted = " ".join(f"{share:4.0%}" for share in shares[:, 0])
-            print(f"{name:32}{n:10,}{shares[:, 1].max():6.0%} /{shares[:, 2].max():5.0%}   ({refuted})", flush=True)
+    print("False and not refuted at the worst strength (and the greatest risk over a standing bound), for the default")
+    print(f"bound and for risk='forecast'. Then the share refuted at {NATS} nats.")
+    names = [name for name in TRUTHS if not parts or any(part in name for part in parts)]
+    cells = [report_misses(name, n, n_runs if n < 10**5 else n_runs // 5, rng) for name in names for n in LENGTHS]
+    if len(ratios := np.concatenate(cells)):
+        held = f"{np.mean(ratios >= 1):.1%} of {len(ratios):,}"
+        print(f"Positive lower bounds: {held} held, at a median of {np.median(1 / ratios):.2f} of the risk.")
+    for name, simulate in RIGHT.items():
+        once = sum(is_ever_refuted(simulate(2000, rng), 1) for _ in range(10 * n_runs))
+        stream = sum(is_ever_refuted(simulate(2000, rng), 10) for _ in range(2 * n_runs))
+        print(f"{name}, right: refuted in {once} of {10 * n_runs} fits, and {stream} of {2 * n_runs} streams")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100, sys.argv[2:])
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 40, sys.argv[2:])
