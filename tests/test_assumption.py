@@ -30,6 +30,10 @@ def normal_step(x_next, x, level):
 
 
 COUNTS = Kernel(poisson_step, {"base": stats.expon(scale=10), "echo": stats.uniform(0, 1)})
+DRIVEN = Kernel(
+    lambda x_next, x, covariates, effect: stats.norm.logpdf(x_next, x / 2 + effect * covariates),
+    {"effect": stats.norm(0, 5)},
+)
 WAITS = Kernel(waiting_step, {"mean": stats.lognorm(2)})
 
 
@@ -91,6 +95,11 @@ def until_zero(n, rng):
     return [path[: np.argmin(np.r_[path[:-1], 0]) + 1] for path in rng.integers(2, size=(n, 6))]
 
 
+def driven(n, rng, link=lambda u: 3 * u):
+    u = rng.uniform(-1.5, 1.5, n)
+    return np.column_stack([ar(rng.normal(size=n) + link(u)), u])
+
+
 def lagged_pair(n, rng):
     """The second column follows the first, two steps later."""
     noise = rng.normal(size=(n, 2))
@@ -114,6 +123,8 @@ RIGHT = {
     "a stationary AR": ({"initial": "stationary"}, lambda n, rng: ar(rng.normal(size=n + 50))[50:]),
     "stationary starts": ({"initial": "stationary"}, lambda n, rng: until_zero(n // 3, rng)),
     "AR with gaps": ({}, lambda n, rng: with_gaps(ar(rng.normal(size=n)), rng)),
+    "AR with covariates": ({"covariates": [1]}, driven),
+    "a kernel with covariates": ({"model": DRIVEN, "covariates": [1]}, driven),
     "vector AR": ({"order": 2}, lagged_pair),
     "a kernel on counts": ({"model": COUNTS}, counts),
     "a kernel on waits": ({"model": WAITS}, lambda n, rng: rng.exponential(2, (n, 1))),
@@ -169,6 +180,7 @@ WRONG = {
     "AR, common shocks": ({}, lambda n, rng: rng.normal(size=(4, n, 1)) + rng.normal(size=(n, 1)), "move together"),
     "AR, wrong noise": ({"fixed": {"scale": 1.3}}, lambda n, rng: ar(rng.normal(size=n)), "other values"),
     "AR, a reference": ({"reference": 2}, lambda n, rng: ar(arch(n, rng), (0.5, 0.3)), "variance"),
+    "AR, a wrong link": ({"covariates": [1]}, lambda n, rng: driven(n, rng, np.exp), "shape of the dependence"),
     "vector AR": ({}, lagged_pair, "in column 1"),
     "a density on whole numbers": ({"model": Autoregression()}, counts, "whole numbers"),
     "a kernel's density on whole numbers": (

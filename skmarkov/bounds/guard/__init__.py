@@ -13,6 +13,7 @@ from skmarkov.bounds.guard.rivals import MAX_REGRESSORS, Rivals
 from skmarkov.bounds.guard.schedule import Progress
 from skmarkov.bounds.guard.starts import StartGuard
 from skmarkov.models import Autoregression, BirthDeath, CategoricalChain, ChainModel
+from skmarkov.models.inputs import inputs_of
 from skmarkov.models.runs import Runs
 
 # A fit stores these classes under the names that they have here.
@@ -52,6 +53,7 @@ def _of_steps(model: ChainModel, runs: Runs) -> Guard:
         return WalkGuard(Cells.empty(0))
     side, order = runs.values[0].size, model.settings_.order
     if laws is Autoregression.log_densities:
-        rivals = Rivals.empty(side, order) if (order + 1) * side <= MAX_REGRESSORS else None
+        n_inputs = inputs_of(runs).shape[1]
+        rivals = Rivals.empty(side, order, n_inputs) if n_inputs + (order + 1) * side <= MAX_REGRESSORS else None
         return GaussianGuard(Residuals.empty(side), rivals=rivals)
     return GeneralGuard(Residuals.empty(side))

@@ -17,11 +17,13 @@ from skmarkov.bounds.guard.schedule import Progress, Share, Spans
 from skmarkov.bounds.guard.scores import Scores, gaussian_scores, general_scores
 from skmarkov.models import Kernel
 from skmarkov.models.base import ChainModel
+from skmarkov.models.inputs import inputs_of
 from skmarkov.models.runs import Runs
 
 _GROWTH = 1.25  # the steps grow by this factor before the parameters are fitted anew
 _MARGIN = 5.0  # nats that a fresh start must gain, since it forgets the signs that were too faint to count
 _EXACT = 2.0**40  # a larger float has so few digits after the point that it may be whole by chance
+_N_PROBES = 8  # draws of a kernel that must all be fractions, for it to count as a density
 _WHOLE = Fault("whole", "that the values are whole numbers, which no density gives", np.inf)
 
 
@@ -64,7 +66,7 @@ class ScoreGuard(Guard):
         if anchor is not None:
             after = replace(after, draw=anchor.draw, n_fitted=n_steps)
         is_whole = self.is_whole & _whole_columns(batch)
-        is_density = _is_density(model, after.draw) if is_whole.any() else None
+        is_density = _is_density(model, after.draw, batch.runs) if is_whole.any() else None
         return replace(after, is_whole=is_whole, is_density=is_density)
 
     def _based(self, model: ChainModel, batch: Batch, anchor: Anchor | None) -> Self:
@@ -214,10 +216,12 @@ def _whole_columns(batch: Batch) -> Array:
     return is_whole & (is_whole.any() and not np.any(abs(batch.runs.values) > _EXACT))
 
 
-def _is_density(model: ChainModel, draw: Draws | None) -> bool | None:
+def _is_density(model: ChainModel, draw: Draws | None, runs: Runs) -> bool | None:
     """Tell whether the model gives densities. A kernel does not say, but its draws show it."""
     if model.likelihood_kind or model.has_states:
         return model.likelihood_kind == "density"
     if not isinstance(model, Kernel) or model.sample is None or draw is None:
         return None
-    return bool(np.all(model.simulate(None, draw, 8, np.random.default_rng(0)) % 1))  # type: ignore[arg-type]
+    inputs = inputs_of(runs)[runs.starts[:1].repeat(_N_PROBES)]
+    path = model.simulate(None, draw, len(inputs), np.random.default_rng(0), inputs)  # type: ignore[arg-type]
+    return bool(len(path) and np.all(path % 1))

@@ -57,13 +57,13 @@ _OF_MEANS = {
     "period": ("period", "{}"),
     "drift": ("drift", "a change of level over time"),
     "offset": ("fixed", "a constant error in its forecasts"),
-    "nonlinear": ("nonlinear", "the shape of the dependence on the last value"),
+    "nonlinear": ("nonlinear", "the shape of the dependence"),
 }
 _OF_VARIANCES = {
     "period": ("period", "{}"),
     "drift": ("variance", "a change of variance over time"),
     "offset": ("fixed", "the size of the noise"),
-    "nonlinear": ("variance", "a variance that depends on the last step"),
+    "nonlinear": ("variance", "a variance that depends on the level or on the last shock"),
 }
 
 

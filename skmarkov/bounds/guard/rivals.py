@@ -13,6 +13,7 @@ import numpy as np
 from skmarkov._compiled import compiled
 from skmarkov._typing import Array
 from skmarkov.bounds.guard.evidence import Evidence, Fault, mixed
+from skmarkov.models.inputs import inputs_of, without_inputs
 from skmarkov.models.runs import Runs
 
 N_STEPS = 2048
@@ -32,7 +33,7 @@ _FAULTS = (
 
 @dataclass(frozen=True, eq=False)
 class Rivals:
-    """For each column, regressions on the context, on the columns before it, and on more lags of its own.
+    """For each column, regressions on the covariates, the context, the columns before it, and more lags of its own.
 
     Attributes
     ----------
@@ -57,9 +58,9 @@ class Rivals:
     n_steps: int = 0
 
     @classmethod
-    def empty(cls, side: int, order: int) -> "Rivals":
+    def empty(cls, side: int, order: int, n_inputs: int) -> "Rivals":
         """Return the rivals of an autoregression on `side` columns."""
-        size = 1 + (order + 1) * side
+        size = 1 + n_inputs + (order + 1) * side
         learned = np.zeros((side, size + _EXTRA_LAGS[-1], size + _EXTRA_LAGS[-1]))
         variances = np.zeros((side, len(_EXTRA_LAGS), 1 + len(_RATES)))
         return cls(np.zeros(side), learned, np.zeros((side, size, size)), variances, np.zeros((side, *_SHAPE)))
@@ -74,12 +75,12 @@ class Rivals:
         firsts = runs.starts[np.searchsorted(runs.starts, rows, side="right") - 1]
         further = np.maximum(rows[:, None] - order - np.arange(1, _EXTRA_LAGS[-1] + 1), firsts[:, None])
         is_past = further < rows[:, None]
-        windows = (runs.windows(rows, order + 1) - origin).reshape(len(rows), -1)
+        windows = (without_inputs(runs).windows(rows, order + 1) - origin).reshape(len(rows), -1)
         after = replace(deepcopy(self), origin=origin, n_steps=self.n_steps + len(rows))
         for j in range(len(origin)):
             at = order * len(origin) + j
             lags = (runs.values[further, j] - origin[j]) * is_past
-            steps = np.column_stack([np.ones(len(rows)), windows[:, :at], lags, windows[:, at]])
+            steps = np.column_stack([np.ones(len(rows)), inputs_of(runs)[rows], windows[:, :at], lags, windows[:, at]])
             _forecast(steps, after.learned[j], after.scored[j], after.variances[j], after.scores[j])
         return after
 

@@ -4,17 +4,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 from scipy.special import ndtr, ndtri, softmax
 
 from skmarkov._compiled import reordering
 from skmarkov._typing import Array, Draws
 from skmarkov.models.base import ChainModel
+from skmarkov.models.inputs import inputs_of
 from skmarkov.models.runs import Runs
 
 N_LEVELS = 8
 _UPPER_EDGES = np.r_[np.arange(0.5, 4.5, 0.5), 5, 6, 8, 12, 20, np.inf]
 EDGES = np.r_[-_UPPER_EDGES[::-1], 0, _UPPER_EDGES]  # of the bins of a histogram of scores
-_BIN_OF_HALVES = np.searchsorted(EDGES, np.arange(-41, 41) / 2, side="right") - 1
+_N_HALVES = 41  # on each side of 0, to reach past the last finite edge
+_BIN_OF_HALVES = np.searchsorted(EDGES, np.arange(-_N_HALVES, _N_HALVES) / 2, side="right") - 1
 N_RECENT = 1024
 _ORBIT = 48
 _FIRST_BLOCK = 8
@@ -29,7 +32,7 @@ class Scores(NamedTuple):
         A score that the row's value does not settle is a random number, of which this is the mean.
     variances : ndarray of shape (n_rows, n_columns), or (0, n_columns) if all are 0
     levels : ndarray of shape (n_rows, n_columns)
-        How high the row before was, from 0 to ``N_LEVELS - 1``.
+        How high the row before was, or the effect of the covariates, from 0 to ``N_LEVELS - 1``.
     histogram : ndarray of shape (n_columns, n_bins)
         The expected counts of the new rows' scores between `EDGES`.
     """
@@ -42,27 +45,17 @@ class Scores(NamedTuple):
 
 def gaussian_scores(model: Any, draw: Draws, runs: Runs, starts: Array, stops: Array, firsts: Array) -> Scores:
     """Return the whitened residuals of an autoregression in ``starts[i]:stops[i]``; the new rows begin at `firsts`."""
-    centre = model.scaling_.centre
-    spread = model.scaling_.spread
-    order = model.scaling_.order
-    maps = model.scaling_.system(draw).whitened()[0][0]
-    slopes = np.ascontiguousarray(maps[1:].T / np.tile(spread, order + 1))
-    shape = (stops - starts).sum(), len(centre)
-    scores = Scores(
-        np.empty(shape), np.empty((0, len(centre))), np.empty(shape, np.uint8), np.zeros((len(centre), len(EDGES) - 1))
-    )
-    outputs = scores.means, scores.levels, scores.histogram
-    _whiten(
-        runs.values.ravel(),
-        starts,
-        stops,
-        firsts,
-        np.tile(centre, order + 1),
-        1 / spread,
-        maps[0].copy(),
-        slopes,
-        *outputs,
-    )
+    scaling = model.scaling_
+    side = len(scaling.centre)
+    constants, effects, slopes = np.split(scaling.system(draw).whitened()[0][0], [1, 1 + scaling.n_inputs])
+    slopes = np.ascontiguousarray(slopes.T / np.tile(scaling.spread, scaling.order + 1))
+    # With covariates, the level is that of their effect, which is where a wrong link shows.
+    shifts = scaling.rows(inputs_of(runs))[:, 1:] @ effects if scaling.n_inputs else np.empty((0, side))
+    scales = 1 / (np.nanstd(shifts, axis=0) + 1e-100 if scaling.n_inputs else scaling.spread)
+    means = np.empty(((stops - starts).sum(), side))
+    scores = Scores(means, means[:0], np.empty(means.shape, np.uint8), np.zeros((side, len(EDGES) - 1)))
+    system = np.tile(scaling.centre, scaling.order + 1), constants[0].copy(), slopes, shifts, scales
+    _whiten(runs.values.ravel(), starts, stops, firsts, *system, means, scores.levels, scores.histogram)
     return scores
 
 
@@ -73,9 +66,10 @@ def _whiten(
     stops: Array,
     firsts: Array,
     centres: Array,
-    scales: Array,
     constants: Array,
     slopes: Array,
+    shifts: Array,
+    scales: Array,
     means: Array,
     levels: Array,
     histogram: Array,
@@ -87,12 +81,16 @@ def _whiten(
             for t in range(starts[span], stops[span]):
                 first = (t + 1) * side - size
                 score = constants[j]
+                height = values[uint64((t - 1) * side + j)] - centres[j] if size > side else 0.0
+                if len(shifts):
+                    height = shifts[t, j]
+                    score += height
                 for k in range(size):
-                    score += slopes[j, k] * (values[np.uint64(first + k)] - centres[k])
-                means[row, j] = score
-                before = (values[(t - 1) * side + j] - centres[j]) * scales[j] if size > side else 0.0
-                levels[row, j] = int(min(max(1.5 * before + N_LEVELS / 2, 0.0), N_LEVELS - 1.0))
-                histogram[j, _BIN_OF_HALVES[int(min(max(2 * score + 41, 0.0), 81.0))]] += t >= firsts[span]
+                    score += slopes[j, k] * (values[uint64(first + k)] - centres[k])
+                means[uint64(row), j] = score
+                levels[uint64(row), j] = int(min(max(1.5 * height * scales[j] + N_LEVELS / 2, 0.0), N_LEVELS - 1.0))
+                half = uint64(min(max(2 * score + _N_HALVES, 0.0), 2 * _N_HALVES - 1.0))
+                histogram[j, uint64(_BIN_OF_HALVES[half])] += t >= firsts[span]
                 row += 1
 
 
@@ -110,7 +108,7 @@ def general_scores(
     while start < len(rows):
         block = slice(start, start + max(len(recent), _FIRST_BLOCK))
         windows = runs.windows(rows[block], length)
-        flat = windows.reshape(len(windows), length, side).astype(float)
+        flat = windows.reshape(len(windows), length, -1)[..., :side].astype(float)
         pairs = flat[:, -2:] if length > 1 else np.hstack([np.zeros_like(flat), flat])
         for j in range(side if len(recent) else 0):
             below, above, mass = _place(_varying(model, draw, windows, j), recent[..., j], pairs[..., j])
