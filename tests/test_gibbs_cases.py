@@ -112,7 +112,7 @@ def test_too_many_states_lower_the_evidence():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_an_untrustworthy_approximation_gives_way_to_sampling():
-    assert fit(X[:60], n_components=5, method="vb").method_ == "sample"
+    assert fit(X[:60], n_components=3, min_ess=100, method="vb").method_ == "sample"
 
 
 def test_gaps_are_summed_over():
@@ -125,7 +125,7 @@ def test_gaps_are_summed_over():
 
 
 def test_sequences_of_one_row_leave_the_prior_of_the_transitions():
-    transition = fit(list(X[:, None]), initial="learn").posterior_["transition"]
+    transition = fit(list(X[:, None]), initial="learn", prior={"transition": 1}).posterior_["transition"]
     assert_allclose(transition.mean(), 0.5, atol=0.04)
     assert_allclose(transition.std(), np.sqrt(1 / 12), atol=0.02)
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from skmarkov._draws import take
+from skmarkov._hidden.dynamics.clusters import Clustered
 from skmarkov._hidden.guesses import main_axis, smoothed
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
@@ -49,7 +50,7 @@ class Move(NamedTuple):
 
 
 class Grouping:
-    """One path of `symbols` (n,), drawn under the parameters at a point.
+    """One path of `symbols` (n,), and of `clusters` (n, 1) if there are any, drawn under the parameters at a point.
 
     If they are right, each symbol's rows are then independent draws from its law, even where symbols overlap.
     """
@@ -63,6 +64,7 @@ class Grouping:
         self.symbols = model.symbol[states]
         self._other_symbols = model.symbol[other_states]
         self.windows = model.window[states]
+        self.clusters = model.dynamics.cluster[states, None] if isinstance(model.dynamics, Clustered) else None
         self.surprise = self._own_losses(self.draws)[:, 0]
 
     @property
@@ -97,7 +99,7 @@ class Grouping:
 
     def misfits(self, is_label: Array) -> Array:
         """Return a row of each stretch that is unlike the other rows of its symbols, the worst first."""
-        values = self.data.usable[:, 0]
+        values = self.data.usable[:, 0, : len(is_label)]
         surprise = self._standardised(np.where(np.isnan(values).all(1), np.nan, self.surprise))
         independent = np.flatnonzero(~is_label & (self.model.loss.n_lags == 0))
         rows = [np.flatnonzero(surprise > _WILD)]

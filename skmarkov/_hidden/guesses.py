@@ -10,12 +10,14 @@ from scipy.cluster.vq import vq
 from scipy.ndimage import uniform_filter1d
 from scipy.sparse import csr_array
 
+from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array
 
 _TAME = 4.0  # mean absolute deviations, past which a value would decide a clustering alone
 _MAX_LABEL_AXES = 16
 _NEIGHBOURS = (1, -1, 2, 3)  # the rows, counted from a label's own, whose labels describe it
 _MAX_RENAMINGS = 48
+_N_PROJECTIONS = 12
 
 
 def features(values: Array, is_label: Array, n_symbols: int, rng: np.random.Generator) -> Array:
@@ -82,6 +84,50 @@ def further_guesses(points: Array, restart: Array, n_symbols: int, rng: np.rando
     stretch = np.cumsum(restart) if restart.sum() > n_symbols else np.arange(len(points)) // 20
     guesses.append(rng.integers(n_symbols, size=stretch[-1] + 1)[stretch])
     return np.transpose(guesses)
+
+
+def cluster_guesses(
+    symbols: Array, data: Observations, n_clusters: int, current: Array | None, rng: np.random.Generator
+) -> Array:
+    """Give each sequence a cluster (n, m): by how often it moves, by the moves that it makes, and at random.
+
+    Given the `current` clusters (n, 1), half the guesses give one of them up, and split another.
+    """
+    begins = np.flatnonzero(data.restart)
+    lengths = np.diff(begins, append=len(symbols))
+    before = np.where(data.restart, symbols, np.roll(symbols, 1))
+    spans = lengths if data.elapsed is None else np.add.reduceat(np.nan_to_num(data.elapsed), begins)
+    pace = (np.add.reduceat(before != symbols, begins, dtype=float) + 0.5) / (spans + spans.mean() / 2 + 1e-300)
+
+    def profiles() -> Array:
+        """Return a random projection of the sequences' frequencies of moves, beside their pace."""
+        sources, targets = rng.standard_normal((2, symbols.max() + 1, _N_PROJECTIONS))
+        weights = np.where(before == symbols, rng.random() ** 2, 1.0)[:, None]
+        moves = np.add.reduceat(weights * sources[before] * targets[symbols], begins)
+        cloud = np.c_[moves / (np.add.reduceat(weights, begins) + 1), np.log(pace)]
+        return cloud / (cloud.std(0) + 1e-300) * rng.exponential(size=cloud.shape[1])
+
+    guesses = [_clusters(profiles(), n_clusters, rng) for _ in range(3)] + [rng.integers(n_clusters, size=len(begins))]
+    if current is None:
+        orders = [pace, main_axis(profiles()), main_axis(profiles()), symbols[begins] + rng.random(len(begins))]
+        guesses += [np.argsort(np.argsort(order)) * n_clusters // len(begins) for order in orders]
+    else:
+        guesses += [_reseeded(current[begins, 0], n_clusters, profiles(), rng) for _ in range(4)]
+    return np.transpose(guesses).repeat(lengths, axis=0)
+
+
+def _reseeded(clusters: Array, n_clusters: int, profiles: Array, rng: np.random.Generator) -> Array:
+    """Pass a cluster's sequences on to the nearest others, and use it to split one of them. Small ones go first."""
+    sizes = np.bincount(clusters, minlength=n_clusters)
+    freed = np.argmin((sizes + 1) * rng.exponential(size=n_clusters))
+    others = np.setdiff1d(clusters, [freed])
+    if not len(others):
+        return rng.integers(n_clusters, size=len(clusters))
+    centres = np.array([profiles[clusters == other].mean(0) for other in others])
+    guess = np.where(clusters == freed, others[vq(profiles, centres)[0]], clusters)
+    members = np.flatnonzero(guess == rng.choice(guess))
+    guess[members[main_axis(profiles[members]) > 0]] = freed
+    return guess
 
 
 def renamed(symbols: Array, n_symbols: int, rng: np.random.Generator) -> Array:

@@ -12,6 +12,7 @@ from skmarkov._draws import n_draws, take
 from skmarkov._hidden.dynamics import Dynamics
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.seen import SeenMoves, seen_edges, set_aside_seen
+from skmarkov._hidden.seen_types import SeenTypes
 from skmarkov._recursions import Recursion
 from skmarkov._recursions.simd import WIDTH
 from skmarkov._typing import Array, Draws
@@ -148,7 +149,7 @@ class HiddenModel:
     def _log_partition(
         self,
         draws: Draws,
-        seen: SeenMoves | None,
+        seen: SeenMoves | SeenTypes | None,
         values: Array,
         begins: Array,
         known: Array | None,

@@ -1,63 +1,37 @@
 """The search for the posterior's modes: EM from many guesses at once, on a subsample first."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from skmarkov._draws import take
+from skmarkov._draws import joined
 from skmarkov._hidden import guesses
 from skmarkov._hidden.atoms import posterior_modes
+from skmarkov._hidden.climbing import MARGIN, TIE, Climbers, Climbing
 from skmarkov._hidden.gradients import Gradient
 from skmarkov._hidden.grouping import Grouping, Move, Removal
-from skmarkov._hidden.model import Expectations, HiddenModel
+from skmarkov._hidden.groups import Group
+from skmarkov._hidden.model import HiddenModel, summing
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.symmetry import Symmetry
-from skmarkov._recursions import Recursion
-from skmarkov._typing import Array, Draws
+from skmarkov._typing import Array
+from skmarkov.parameters.effects import Effects
 
-_MARGIN = 15.0  # nats below the best point at which another stops mattering
-_TIE = 2.0  # nats within which two climbs have reached one height
 _N_CONVINCING = 4  # climbs that must tie for the search to look no further, unless the fit shows misfit
 _MAX_RESTARTS = 3
-_DOUBT = 12.0  # nats that a path pays for each row in which it leaves a guess
 _WORTH_A_ROUND = 4.0  # nats
 _N_MOVES = 8
 _CHEAP = 30.0  # nats of cost below which a move is tried whatever it promises
 _OPTIMISM = 3.0  # further nats of cost for each that it promises, since EM improves on both
 _MAX_MENDED = 2**18  # rows times symbols
 _MAX_SCREENED = 30  # coordinates
+_MAX_CLUSTERED = 2**20  # rows times states
+_SAME_GROUPING = 0.97
 _MAX_POINTS = 5
-_LEAST_GAIN_A_ROW = 2e-5
-_MAX_STEPS = 100
 _MAX_WEIGHTS = 2**24
 
 
-class Climbers(NamedTuple):
-    """Points (m, d) with their log posterior densities (m,), highest first."""
-
-    points: Array
-    values: Array
-
-    @classmethod
-    def ranked(cls, points: Array, values: Array) -> "Climbers":
-        order = np.argsort(-values, kind="stable")
-        return cls(points[order], values[order])
-
-    @property
-    def best(self) -> float:
-        return float(self.values[0])
-
-    @property
-    def n_at_top(self) -> int:
-        """How many points are as high as the best."""
-        return int(np.sum(self.values >= self.best - _TIE))
-
-    def __or__(self, other: "Climbers") -> "Climbers":
-        return self.ranked(np.vstack([self.points, other.points]), np.r_[self.values, other.values])
-
-
-class Search:
+class Search(Climbing):
     """Finds points near the modes that matter.
 
     After :meth:`run`, `is_confirmed` tells whether independent guesses led to the best of them.
@@ -66,23 +40,31 @@ class Search:
     def __init__(
         self, model: HiddenModel, symmetry: Symmetry, rng: np.random.Generator, report: Callable[[str], bool | None]
     ) -> None:
-        self.model = model
-        self.space = model.space
+        super().__init__(model, report)
         self.symmetry = symmetry
         self.rng = rng
-        self.report = report
-        self.estimated: set[str] = set()
         self.is_confirmed = True
-        self.is_stopped = False
 
     def run(self, data: Observations, is_label: Array) -> Climbers:
         """Return a few distinct points."""
-        size = self.model.n_symbols
+        sample = self.model.subsample(data, max(2000, 500 * self.model.n_symbols, 5 * self.space.size))
         if self.model.loss.is_noiseless:  # the data show the symbols, so there is nothing to guess
-            return self._distinct(self._screen(self.climb(np.zeros((1, self.space.size)), data), data), data)
-        sample = self.model.subsample(data, max(2000, 500 * size, 5 * self.space.size))
+            found = self._screen(self.climb(np.zeros((1, self.space.size)), data), data)
+        else:
+            found = self._find_symbols(data, sample, is_label)
+        if self.symmetry.clusters is None or not np.isfinite(found.best):
+            return self._distinct(found, sample)
+        found = self._find_clusters(found, data)
+        if self._can_regroup:
+            found = self._mend(found, data, is_label, is_doubtful=False)
+        points, values = self._distinct(found, sample)
+        ordered = [self.symmetry.clusters.sort(self.space.constrain(point[None]), np.ones(1)) for point in points]
+        return Climbers(self.space.unconstrain(joined(ordered)), values)
+
+    def _find_symbols(self, data: Observations, sample: Observations, is_label: Array) -> Climbers:
+        """Search with all clusters alike."""
         found = self._screen(self._explore(sample, is_label), sample)
-        if not np.isfinite(found.values[0]):
+        if not np.isfinite(found.best):
             return found
         is_doubtful = found.n_at_top < _N_CONVINCING
         self.is_confirmed = found.n_at_top > 1
@@ -92,18 +74,34 @@ class Search:
             found = self._refine(self._distinct(found, sample), data, len(sample.rows))
         if self._can_regroup and not (is_doubtful and sample is data):
             found = self._mend(found, data, is_label, is_doubtful)
-        return self._distinct(found, sample)
+        return found
+
+    def _find_clusters(self, found: Climbers, data: Observations) -> Climbers:
+        """Guess each sequence's cluster from its path under the best point, until several guesses agree."""
+        n_clusters = self.space["cluster_share"].shape[0]
+        sample = self.model.subsample(data, _MAX_CLUSTERED // len(self.model.symbol))
+        if sample is not data:
+            found = self.climb(found.points[:1], sample)
+        for attempt in range(1 + _MAX_RESTARTS):
+            grouping = Grouping(self.model, found.points[0], sample, self.rng)
+            current = grouping.clusters if attempt else None
+            clusters = guesses.cluster_guesses(grouping.symbols, sample, n_clusters, current, self.rng)
+            found |= self.from_guesses(grouping.symbols[:, None], sample, found.best, clusters)
+            if found.n_at_top >= _N_CONVINCING or self.is_stopped:
+                break
+        self.is_confirmed &= found.n_at_top > 1
+        return found if sample is data else self._refine(self._distinct(found, sample), data, len(sample.rows))
 
     def _explore(self, data: Observations, is_label: Array) -> Climbers:
         """Climb from the first guesses; and, where splits are a poor guide, from more until several agree."""
         size = self.model.n_symbols
         points = guesses.features(data.rows[:, 0, : len(is_label)], is_label, size, self.rng)
-        found = self._from_guesses(guesses.first_guesses(points, data.restart, size, self.rng), data)
+        found = self.from_guesses(guesses.first_guesses(points, data.restart, size, self.rng), data)
         is_rugged = is_label.any() or self.model.loss.n_lags or not self.model.has_symbol_parameters
         for _ in range(_MAX_RESTARTS if is_rugged else 0):
             if found.n_at_top >= _N_CONVINCING or self.is_stopped or not np.isfinite(found.values[0]):
                 break
-            found |= self._from_guesses(guesses.further_guesses(points, data.restart, size, self.rng), data, found.best)
+            found |= self.from_guesses(guesses.further_guesses(points, data.restart, size, self.rng), data, found.best)
         return found
 
     def _refine(self, found: Climbers, data: Observations, n_rows_before: int) -> Climbers:
@@ -130,7 +128,7 @@ class Search:
             return self._improve(found, data, is_label)
         before = self.climb(found.points[:1], sample)
         after = self._improve(before, sample, is_label) if np.isfinite(before.best) else before
-        if after.best > before.best + _TIE:
+        if after.best > before.best + TIE:
             found |= self._refine(self._distinct(after, sample), data, len(sample.rows))
         return found
 
@@ -140,18 +138,18 @@ class Search:
         points = guesses.features(data.rows[:, 0, : len(is_label)], is_label, size, self.rng)
         for _ in range(2 * size):
             best = found.best
-            for options in self._rearrangements(found.points[0], points, data):
-                found |= self._from_guesses(options, data, best)
+            grouping = Grouping(self.model, found.points[0], data, self.rng)
+            for options in self._rearrangements(grouping, points, data):
+                found |= self.from_guesses(options, data, best, grouping.clusters)
                 if found.best > best + _WORTH_A_ROUND:
                     break
-            self.is_confirmed &= found.best < best + _TIE
+            self.is_confirmed &= found.best < best + TIE
             if found.best < best + _WORTH_A_ROUND or self.is_stopped:
                 break
         return found
 
-    def _rearrangements(self, point: Array, points: Array, data: Observations) -> Iterator[Array]:
-        """Yield batches of guesses (n, m) that may lead higher than a point, the likeliest first."""
-        grouping = Grouping(self.model, point, data, self.rng)
+    def _rearrangements(self, grouping: Grouping, points: Array, data: Observations) -> Iterator[Array]:
+        """Yield batches of guesses (n, m) that may lead higher, the likeliest first."""
         if not self.symmetry.is_full:
             yield guesses.renamed(grouping.symbols, self.model.n_symbols, self.rng)
         if not self._can_regroup:
@@ -159,7 +157,7 @@ class Search:
         removals = self._removals(grouping, data)
         yield from self._regrouped(grouping, removals, points)
         if removals[0].cost < _CHEAP:  # a wasted symbol may hold part of the missing regime, and so hide it
-            leaner = self._fit_guesses(removals[0].without[:, None], data)
+            leaner = self.fit_guesses(removals[0].without[:, None], data, grouping.clusters)
             grouping = Grouping(self.model, leaner[0], data, self.rng)
             without = np.where(grouping.symbols == removals[0].freed, removals[0].without, grouping.symbols)
             yield from self._regrouped(grouping, [removals[0]._replace(without=without)], points)
@@ -167,7 +165,8 @@ class Search:
     def _removals(self, grouping: Grouping, data: Observations) -> list[Removal]:
         """Return the ways to give up a symbol, the cheapest first."""
         freed, without = grouping.removals(_N_MOVES - 1)
-        heights = self.model.log_posterior(data)(self._fit_guesses(np.c_[without, grouping.symbols], data))
+        fitted = self.fit_guesses(np.c_[without, grouping.symbols], data, grouping.clusters)
+        heights = self.model.log_posterior(data)(fitted)
         costs = heights[-1] - np.maximum(heights[:-1], -1e300)
         return [Removal(costs[i], freed[i], without[:, i]) for i in np.argsort(costs)]
 
@@ -212,69 +211,25 @@ class Search:
             found |= Climbers.ranked(np.array([mode.point for mode in modes]), np.array([mode.value for mode in modes]))
         return found
 
-    def _from_guesses(self, symbols: Array, data: Observations, rival: float = -np.inf) -> Climbers:
-        least_gain = max(0.1, _LEAST_GAIN_A_ROW * len(data.rows))
-        return self.climb(self._fit_guesses(symbols, data), data, rival, least_gain)
-
-    def _fit_guesses(self, symbols: Array, data: Observations) -> Array:
-        """Make the guesses (n, m) agree with the shift and with all that is known, and return a point for each."""
-        model = self.model
-        draws = take(model.centre, [0] * symbols.shape[1])
-        doubt = np.multiply(symbols[:, None] != model.dynamics.windows[:, -1, None], _DOUBT, order="C")
-        losses = model.losses(model.centre, data.usable, data.known)(slice(None))
-        doubt[np.isinf(losses[..., 0])] = np.inf
-        recursion = Recursion(model.dynamics.trellis, *model.dynamics.laws(draws), doubt.__getitem__, data.restart, 1.0)
-        expected = model.expectations(recursion)
-        expected.weights[expected.weights < 0.01] = 0  # a trace of a far regime would swamp a narrow one
-        return self._maximise(draws, expected, data, is_first=True)
-
-    def _maximise(self, draws: Draws, expected: Expectations, data: Observations, is_first: bool = False) -> Array:
-        estimate = self.model.dynamics.estimate(expected.flow, expected.first, self.space)
-        estimate |= self.model.loss.estimate(data.usable, expected.weights, None if is_first else draws)
-        self.estimated |= set(estimate)
-        return self.space.unconstrain(draws | estimate)
-
-    def climb(self, points: Array, data: Observations, rival: float = -np.inf, least_gain: float = 0.1) -> Climbers:
-        """Take EM steps from each point until it stops gaining, or cannot hope to come near the best or a `rival`.
-
-        EM heeds the prior only roughly, so a gain in log Z counts too: climbs to one mode then end at one height.
-        """
-        reached = points.copy()
-        values = np.full(len(points), -np.inf)
-        log_partitions = np.full(len(points), -np.inf)
-        active = np.arange(len(points))
-        for step in range(_MAX_STEPS):
-            draws = self.space.constrain(points)
-            expected = self.model.expectations(self.model.recursion(draws, data))
-            heights = expected.log_partition + self.space.log_density(points)
-            with np.errstate(invalid="ignore"):  # an impossible point gains NaN
-                gains = np.maximum(heights - values[active], expected.log_partition - log_partitions[active])
-                has_gained = (gains > 0) & (heights > -np.inf)
-                reached[active[has_gained]] = points[has_gained]
-                values[active[has_gained]] = heights[has_gained]
-                log_partitions[active[has_gained]] = expected.log_partition[has_gained]
-                lag = max(rival, values.max()) - values[active]
-            has_hope = min(_MAX_STEPS - step, 40) * gains > lag - _MARGIN / 3
-            goes_on = has_gained & (gains > least_gain) & has_hope
-            if not len(active := active[goes_on]):
-                break
-            points = self._maximise(draws, expected, data)[goes_on]
-        self.is_stopped |= bool(self.report("search"))
-        return Climbers.ranked(reached, values)
-
-    def _memberships(self, points: Array, data: Observations) -> Array:
-        return self.model.expectations(self.model.recursion(self.space.constrain(points), data)).weights
+    def _memberships(self, points: Array, data: Observations) -> list[tuple[Group, Array]]:
+        """Return the probabilities (n, K, m) of the rows' symbols, and those of their clusters, each with its group."""
+        recursion = self.model.recursion(self.space.constrain(points), data)
+        groups: list[tuple[Group, Array]] = [(self.symmetry.symbols, self.model.symbol)]
+        if self.symmetry.clusters:
+            groups.append((self.symmetry.clusters, self.model.dynamics.cluster))
+        laws = np.vstack([smoothed for _, smoothed in recursion.backward()][::-1])
+        return [(group, summing(label, len(group.cosets[0]))(laws)) for group, label in groups]
 
     def _distinct(self, found: Climbers, data: Observations) -> Climbers:
         """Keep the high points that differ in how they group the rows."""
-        points = found.points[found.values >= found.values[0] - _MARGIN][: 4 * _MAX_POINTS]
+        points = found.points[found.values >= found.best - MARGIN][: 4 * _MAX_POINTS]
+        if len(points) < 2 or not np.isfinite(found.best):
+            return Climbers(found.points[:1], found.values[:1])
+        roots = [(group, np.sqrt(laws).T.copy()) for group, laws in self._memberships(points, data)]
         kept = [0]
-        if len(points) > 1:
-            roots = np.sqrt(self._memberships(points, data)).T.copy()
         for m in range(1, len(points)):
-            overlap = roots[kept] @ roots[m].T / len(data.rows)
-            matched = np.take_along_axis(overlap, self.symmetry.match(-overlap)[..., None], axis=2)
-            if matched.sum((1, 2)).max() < 0.97 or self._is_apart(points[m], points[kept]):
+            overlap = np.min([_overlap(group, root[kept], root[m]) for group, root in roots], axis=0)
+            if overlap.max() < _SAME_GROUPING or self._is_apart(points[m], points[kept]):
                 kept.append(m)
         return Climbers(points[kept[:_MAX_POINTS]], found.values[kept[:_MAX_POINTS]])
 
@@ -284,6 +239,13 @@ class Search:
 
     @property
     def _unestimated(self) -> list[slice]:
-        return [
-            where for name, where in self.space.slices.items() if name not in self.estimated and self.space[name].size
-        ]
+        names = [name for name in self.space if name not in self.estimated and self.space[name].size]
+        if self.model.loss.is_noiseless:  # the effects of covariates on seen moves have one mode
+            names = [name for name in names if not isinstance(self.space[name], Effects)]
+        return [self.space.slices[name] for name in names]
+
+
+def _overlap(group: Group, others: Array, own: Array) -> Array:
+    """Return Bhattacharyya's overlaps (m,) in the best labelling, from root probabilities (m, K, n) and (K, n)."""
+    overlaps = others @ own.T / own.shape[1]
+    return np.take_along_axis(overlaps, group.match(-overlaps)[..., None], axis=2).sum((1, 2))

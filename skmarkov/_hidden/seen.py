@@ -6,6 +6,7 @@ import numpy as np
 
 from skmarkov._hidden.dynamics import Dynamics
 from skmarkov._hidden.observations import Observations
+from skmarkov._hidden.seen_types import SeenTypes, set_aside_types
 from skmarkov._typing import Array, Draws
 
 _BLOCK = 2**18
@@ -40,9 +41,11 @@ def seen_edges(dynamics: Dynamics, data: Observations) -> tuple[Array, Array]:
     return rows, dynamics.shift.index(codes[rows[:, None] + np.arange(-order, 1)].astype(np.intp))
 
 
-def set_aside_seen(dynamics: Dynamics, data: Observations) -> tuple[Observations, SeenMoves | None]:
+def set_aside_seen(dynamics: Dynamics, data: Observations) -> tuple[Observations, SeenMoves | SeenTypes | None]:
     """Swap all but the first context of each sequence that has no gap for a count of its moves."""
-    if data.known is not None or not dynamics.is_markov:
+    if not dynamics.is_markov:
+        return set_aside_types(dynamics, data)
+    if data.known is not None:
         return data, None
     rows, edges = seen_edges(dynamics, data)
     if np.any(edges < 0):

@@ -1,14 +1,15 @@
-"""The relabellings of the symbols that change nothing, and the choice of one labelling for each draw."""
+"""The relabellings that change nothing."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.special import gammaln, softmax
+from scipy.special import softmax
 
-from skmarkov._draws import n_draws, take
+from skmarkov._draws import n_draws
+from skmarkov._hidden.dynamics.clusters import Clustered
 from skmarkov._hidden.echoes import BASES, Echoes, may_echo
+from skmarkov._hidden.groups import ClusterGroup, Group, admits, agree, classes_of, swap
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array, Draws
@@ -19,10 +20,50 @@ _MAX_COSETS = 200
 
 
 class Symmetry:
+    """The relabellings of a model's `symbols` and, if it has any, of its `clusters`.
+
+    An order lists the K old symbols, and then K plus each old cluster.
+    """
+
+    def __init__(self, model: HiddenModel, data: Observations) -> None:
+        self.model = model
+        self.symbols = SymbolGroup(model, data)
+        self.clusters = ClusterGroup(model.space) if isinstance(model.dynamics, Clustered) else None
+        self.classes = self.symbols.classes
+        self.is_full = self.symbols.is_full
+        self.log_count = self.symbols.log_count + (self.clusters.log_count if self.clusters else 0.0)
+        self.identity = np.arange(model.n_symbols + (len(self.clusters.cosets[0]) if self.clusters else 0))
+
+    def aligner(self, nearby: Draws) -> Callable[[Draws], Array]:
+        """Return the function that gives each draw's order nearest to a mode, from draws `nearby` it."""
+        of_symbols = self.symbols.aligner(nearby)
+        if self.clusters is None:
+            return of_symbols
+        of_clusters = self.clusters.aligner(nearby)
+
+        def orders(draws: Draws) -> Array:
+            symbols = of_symbols(draws)
+            return np.c_[symbols, self.model.n_symbols + of_clusters(self.symbols.relabel(draws, symbols))]
+
+        return orders
+
+    def relabel(self, draws: Draws, orders: Array) -> Draws:
+        """Apply each draw's own order."""
+        size = self.model.n_symbols
+        draws = self.symbols.relabel(draws, orders[:, :size])
+        return self.clusters.relabel(draws, orders[:, size:] - size) if self.clusters else draws
+
+    def sort(self, draws: Draws, weights: Array) -> Draws:
+        """Relabel all draws alike, so that the symbols' means rise and the clusters' shares fall."""
+        draws = self.symbols.sort(draws, weights)
+        return self.clusters.sort(draws, weights) if self.clusters else draws
+
+
+class SymbolGroup(Group):
     """The group of relabellings that keep the shift, the known symbols, the prior, the fixed values and the loss.
 
-    Its members are found by trying them on random parameters, so it serves the user's losses and potentials too. Each
-    is any shuffle within `classes` of interchangeable symbols, followed by one of `cosets`, such as a ring's turns.
+    Its members are found by trying them on random parameters, so it serves the user's losses and potentials too.
+    Its `cosets` are such as a ring's turns.
     """
 
     def __init__(self, model: HiddenModel, data: Observations) -> None:
@@ -52,28 +93,18 @@ class Symmetry:
         """Return the classes and the cosets."""
         size = self.model.n_symbols
         identity = np.arange(size)
-        generators = [_swap(size, 0, size - 1), np.roll(identity, 1)][: size - 1]  # of every shuffle
+        generators = [swap(size, 0, size - 1), np.roll(identity, 1)][: size - 1]  # of every shuffle
         if all(map(self._keeps, generators)):
             return [identity], [identity]
-        groups: list[list[int]] = []
         colours = self._colours()
-        for k in range(size):
-            swaps = ((members, _swap(size, members[0], k)) for members in groups)
-            homes = (at for at, swap in swaps if _agree(colours[k, swap], colours[at[0]]) and self._keeps(swap))
-            groups.append([k]) if (home := next(homes, None)) is None else home.append(k)
-        classes = [np.array(members) for members in groups]
+
+        def are_alike(first: int, second: int) -> bool:
+            order = swap(size, first, second)
+            return agree(colours[second, order], colours[first]) and self._keeps(order)
+
+        classes = classes_of(size, are_alike)
         candidates = islice(_candidates([], colours, classes), 1, _MAX_COSETS)
         return classes, [identity, *filter(self._keeps, candidates)]
-
-    @property
-    def is_full(self) -> bool:
-        """Whether all symbols are interchangeable."""
-        return len(self.classes) == 1
-
-    @property
-    def log_count(self) -> float:
-        """The log of the number of relabellings."""
-        return float(np.log(len(self.cosets)) + sum(gammaln(len(members) + 1) for members in self.classes))
 
     def _measure(self, draws: Draws) -> tuple[Array, Array, Array]:
         """Return the draws' log prior, edge probabilities and losses."""
@@ -98,16 +129,14 @@ class Symmetry:
         return (self._echoes or self.model).relabel(draws, order)
 
     def _keeps(self, order: Array) -> bool:
-        space = self.model.space
         edges, windows = self._images(order)
         if np.any(order[self._known] != self._known) or edges.min() < 0 or windows.min() < 0:
             return False
         moved = self._relabelled(self._probe, order)
-        admitted = space.constrain(space.unconstrain(moved))
-        if not all(_agree(admitted[name], moved[name]) for name in moved):
+        if not admits(self.model.space, moved):
             return False
         prior, probability, losses = self._probed
-        return all(map(_agree, self._measure(moved), (prior, probability[:, edges], losses[:, windows])))
+        return all(map(agree, self._measure(moved), (prior, probability[:, edges], losses[:, windows])))
 
     def _colours(self) -> Array:
         """Return a number for each pair of symbols (K, K) that every symmetry keeps, from the prior's centre."""
@@ -118,27 +147,7 @@ class Symmetry:
         colours[self._known, self._known] += 100 * np.pi * (1 + self._known)
         return colours
 
-    def match(self, costs: Array) -> Array:
-        """Return the relabellings (m, K) of least total cost, where ``costs[m, k, j]`` puts old symbol j at k."""
-        orders = np.tile(self.cosets[0], (len(costs), 1))
-        is_settled = np.all(np.einsum("mkk->mk", costs) <= costs.min(2), axis=1)
-        if not is_settled.all():
-            homes = np.empty(len(orders.T), np.intp)
-            for i, members in enumerate(self.classes):
-                homes[members] = i
-            barred = np.where(homes[np.array(self.cosets)][..., None] == homes, 0, np.inf)
-            problems = costs[~is_settled, None] + barred
-            solutions = [linear_sum_assignment(problem)[1] for problem in problems.reshape(-1, *barred.shape[1:])]
-            options = np.reshape(solutions, problems.shape[:3])
-            best = np.take_along_axis(problems, options[..., None], axis=3).sum((2, 3)).argmin(1)
-            orders[~is_settled] = options[np.arange(len(best)), best]
-        return orders
-
     def _traits(self, draws: Draws, weights: Array | None = None) -> Array:
-        """Return the numbers (m, K, F) that go with each symbol, with its transitions last.
-
-        With `weights`, they are fit to be averaged over these draws; without, to be compared between any.
-        """
         words = self.model.dynamics.edge_words
         traits = self._parameter_traits(draws, weights) if self._echoes is None else self._loss_traits(draws)
         probability = self.model.dynamics.edge_probability(draws)
@@ -171,39 +180,6 @@ class Symmetry:
         yield softmax(-losses, axis=2) @ np.nan_to_num(self._rows[:, 0, :1])
         yield losses[..., :: 1 + len(self._rows) // 8]
 
-    def aligner(self, nearby: Draws) -> Callable[[Draws], Array]:
-        """Return the function that gives each draw's relabelling (m, K) nearest to a mode, from draws `nearby` it."""
-        traits = self._traits(nearby)
-        low, centre, high = np.quantile(traits, [0.16, 0.5, 0.84], axis=0)[..., None]
-        width = 2 * (high - low) + 1e-9 * abs(centre).max(0) + 1e-150
-
-        def orders(draws: Draws) -> Array:
-            traits = self._traits(
-                draws
-            ).T  # (F, K, m); the logarithm lets an unused symbol roam without displacing others
-            costs = sum(
-                np.log(1 + ((trait - centre[:, f, None]) / width[:, f, None]) ** 2) for f, trait in enumerate(traits)
-            )
-            return self.match(np.nan_to_num(np.transpose(costs, (2, 0, 1)), nan=1e9, posinf=1e9))
-
-        return orders
-
-    def relabel(self, draws: Draws, orders: Array) -> Draws:
-        """Apply each draw's own relabelling (m, K)."""
-        result = {name: values.copy() for name, values in draws.items()}
-        for order in np.unique(orders[np.any(orders != self.cosets[0], axis=1)], axis=0):
-            chosen = np.all(orders == order, axis=1)
-            for name, values in self._relabelled(take(draws, chosen), order).items():
-                result[name][chosen] = values
-        return result
-
-    def sort(self, draws: Draws, weights: Array) -> Draws:
-        """Relabel all draws alike, so that the posterior means of the symbols rise as far as the group allows."""
-        used = weights[weights > 0]
-        means = np.tensordot(used, self._traits(take(draws, weights > 0), used), 1)
-        ranks = np.argsort(np.lexsort(means.T[::-1]))
-        return self._relabelled(draws, self.match(np.subtract.outer(self.cosets[0], ranks)[None] ** 2.0)[0])
-
 
 def _candidates(begun: list[int], colours: Array, classes: list[Array]) -> Iterator[Array]:
     """Yield, the identity first, the orders that keep the colours and do not shuffle within a class."""
@@ -216,7 +192,7 @@ def _candidates(begun: list[int], colours: Array, classes: list[Array]) -> Itera
     for other in classes:
         if len(other) == len(members) and other[rank] not in begun and (not rank or begun[members[0]] == other[0]):
             order = [*begun, other[rank]]
-            if all(_agree(side[order[k], order], side[k, : k + 1]) for side in (colours, colours.T)):
+            if all(agree(side[order[k], order], side[k, : k + 1]) for side in (colours, colours.T)):
                 yield from _candidates(order, colours, classes)
 
 
@@ -226,14 +202,3 @@ def _varied(rows: Array) -> Array:
     extremes = [np.argmax(values == pick.reduce(values), axis=0) for pick in (np.fmin, np.fmax)]
     used = np.flatnonzero(~np.isnan(values).all(1))
     return rows[np.union1d(extremes, used[np.linspace(0, len(used) - 1, 50).astype(np.intp)])]
-
-
-def _swap(size: int, i: int, j: int) -> Array:
-    order = np.arange(size)
-    order[[i, j]] = j, i
-    return order
-
-
-def _agree(a: Array, b: Array) -> bool:
-    with np.errstate(invalid="ignore"):
-        return bool(np.all((a == b) | (abs(a - b) <= 1e-6 * np.minimum(abs(a), abs(b)))))

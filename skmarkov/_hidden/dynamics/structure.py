@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from skmarkov._hidden.dynamics.base import Dynamics
+from skmarkov._hidden.dynamics.clusters import Clustered
 from skmarkov._hidden.dynamics.continuous import Clock, ContinuousTime
 from skmarkov._hidden.dynamics.logit import LogitMeasures
 from skmarkov._hidden.dynamics.measures import GibbsMeasures, MarkovMeasures
@@ -41,7 +42,9 @@ class Structure(NamedTuple):
     def dynamics(self, shift: Shift, learns_start: bool, window: int = 1, length: int = 1) -> Dynamics:
         """Return the transitions on `shift`, for a loss that reads `window` symbols and states of at least `length`."""
         if self.n_clusters > 1:
-            raise ValueError("n_clusters must be 1.")
+            if self.potential is not None:
+                raise ValueError("A `potential` has the same parameters for all sequences, so n_clusters must be 1.")
+            return Clustered(self._replace(n_clusters=1).dynamics(shift, True, window, length), self.n_clusters)
         if self.potential is not None:
             if self.design is not None or self.clock is not None:
                 raise ValueError("A `potential` takes no `covariates`, and needs `step` beside `time_column`.")

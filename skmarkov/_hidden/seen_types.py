@@ -1,0 +1,83 @@
+"""Where the symbols are seen and only the type of each sequence is hidden, a table of counts replaces the recursion."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from skmarkov._draws import log_sum_exp
+from skmarkov._hidden.dynamics import Dynamics
+from skmarkov._hidden.dynamics.clusters import Clustered
+from skmarkov._hidden.observations import Observations
+from skmarkov._typing import Array, Draws
+
+_BLOCK = 2**18
+
+
+class SeenTypes(NamedTuple):
+    """Some sequences, by their `firsts` (N,) states and their `counts` (N, n_moves) of the distinct moves.
+
+    Each of those takes one of the inner `edges`, and leaves one of the `rows`, if that matters.
+    """
+
+    dynamics: Clustered
+    firsts: Array
+    counts: csr_array
+    edges: Array
+    rows: Observations | None
+
+    def total(self, draws: Draws, log_edges: Array | None = None) -> Array:
+        """Return the sequences' log probability (m,)."""
+        return log_sum_exp(self._log_joint(draws), axis=2).sum(0)
+
+    def expectations(self, draws: Draws) -> tuple[Array, Array, Array]:
+        """Return `total`, and the expected use of the trellis's edges (E, m) and first states (S, m)."""
+        log_joint = self._log_joint(draws)
+        totals = log_sum_exp(log_joint, axis=2)
+        shares = np.exp(log_joint - np.maximum(totals, -1e300)[..., None]).reshape(len(totals), -1)
+        flow = np.zeros((len(self.dynamics.inner.edge), shares.shape[1]))
+        np.add.at(flow, self.edges, self.counts.T @ shares)
+        first = np.zeros((len(self.dynamics.inner.states), shares.shape[1]))
+        np.add.at(first, self.firsts, shares)
+        return totals.sum(0), self.dynamics.side_by_side(flow), self.dynamics.side_by_side(first)
+
+    def _log_joint(self, draws: Draws) -> Array:
+        """Return the log probability (N, m, C) of each sequence together with each cluster."""
+        inner = self.dynamics.inner
+        folded = self.dynamics.folded(draws)
+        moves, start = inner.laws(folded)
+        with np.errstate(divide="ignore"):
+            log_start = np.log(start * draws["cluster_share"].ravel())
+            if self.rows is None:
+                log_moves = np.log(moves[self.edges])
+            else:
+                length = max(_BLOCK // moves.size, 64)
+                blocks = (slice(begin, begin + length) for begin in range(0, len(self.edges), length))
+                log_moves = np.vstack([inner.log_moves(folded, self.rows.take(at), self.edges[at]) for at in blocks])
+        return (log_start[self.firsts] + self.counts @ log_moves).reshape(
+            len(self.firsts), *draws["cluster_share"].shape
+        )
+
+
+def set_aside_types(dynamics: Dynamics, data: Observations) -> tuple[Observations, SeenTypes | None]:
+    """Swap the sequences that have no gap for their counts, if the chain has clusters and a memory of one symbol."""
+    if not isinstance(dynamics, Clustered) or dynamics.states.shape[1] > 1 or data.known is not None:
+        return data, None
+    codes = data.rows[:, 0, 0]
+    sequence = np.cumsum(data.restart) - data.restart[0]
+    is_counted = np.bincount(sequence, ~(codes < dynamics.shift.n_symbols)) == 0
+    if is_counted.all():  # the recursion cannot run on no rows
+        is_counted[np.bincount(sequence).argmin()] = False
+    arrivals = np.flatnonzero(is_counted[sequence] & ~data.restart)
+    spelt = dynamics.shift.index(codes[np.c_[arrivals - 1, arrivals]].astype(np.intp))
+    firsts = dynamics.shift.index(codes[is_counted[sequence] & data.restart, None].astype(np.intp))
+    if not len(arrivals) or min(spelt.min(), firsts.min()) < 0:
+        return data, None
+    edges = np.argsort(dynamics.inner.edge)[spelt]
+    inputs = [values[arrivals - 1] for values in (data.covariates, data.elapsed) if values is not None]
+    keys = np.column_stack([*inputs, edges]) if dynamics.varies else edges
+    _, distinct, move = np.unique(keys, axis=0 if dynamics.varies else None, return_index=True, return_inverse=True)
+    owner = (np.cumsum(is_counted) - 1)[sequence[arrivals]]
+    counts = csr_array((np.ones(len(move)), (owner, move)), (len(firsts), len(distinct)))
+    rows = data.take(arrivals[distinct] - 1) if dynamics.varies else None
+    return data.take(np.flatnonzero(~is_counted[sequence])), SeenTypes(dynamics, firsts, counts, edges[distinct], rows)
