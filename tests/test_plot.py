@@ -215,6 +215,13 @@ def test_residuals_against_time_as_quantiles_and_their_autocorrelation():
     assert_allclose([bar.get_height() for bar in correlations.patches], 2 * 1.96 / np.sqrt([98, 96, 94]), rtol=1e-4)
 
 
+def test_residuals_on_a_grid_keep_their_times():
+    frame = pd.DataFrame({"year": [2000, 2002, 2008], "x": [0.5, -1.0, 2.0]})
+    model = GibbsPosteriorSFT(n_components=1, fixed={"location": 0, "scale": 1}, time_column="year", step=2).fit(frame)
+    points = plot.ResidualDisplay.from_estimator(model, frame).axes_[0].lines[0].get_xydata()
+    assert_allclose(points[~np.isnan(points[:, 1])], frame)
+
+
 def test_a_residual_that_is_impossible_is_marked_at_its_time():
     model = TemperedVBMarkov(model="birth_death").fit([0, 1, 2, 1])
     display = plot.ResidualDisplay.from_estimator(model, [0, 1, 5, 4], time=[10, 20, 30, 40])

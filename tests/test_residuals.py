@@ -114,6 +114,18 @@ def test_under_the_truth_they_are_independent_and_standard_normal(name):
     assert_allclose(np.corrcoef(both.T), np.eye(both.shape[1]), atol=3.5 / np.sqrt(3000))
 
 
+def test_visits_in_continuous_time():
+    """After a span t in state 0, a chain with these rates is still there with probability (1 + exp(-2 t)) / 2."""
+    visits = pd.DataFrame({"id": np.arange(1000).repeat(2), "time": [0, 0.3] * 1000, "state": 0})
+    settings = {"sequence_column": "id", "time_column": "time", "fixed": {"intensity": [[-1, 1], [1, -1]]}}
+    model = TemperedVBMarkov(model=models.CategoricalChain([0, 1]), random_state=0, **settings).fit(visits)
+    levels = ndtr(residuals(model, visits))
+    assert np.isnan(levels[::2]).all()
+    assert stats.kstest(levels[1::2], stats.uniform(0, (1 + np.exp(-0.6)) / 2).cdf).pvalue > 0.01
+    with pytest.raises(ValueError, match="`exact`"):
+        residuals(model.set_params(exact=1).fit(visits), visits)
+
+
 def test_the_seed_of_the_data_may_be_the_seed_of_the_residuals():
     coins = (np.random.default_rng(0).random(2000) < 0.5).astype(int)
     model = TemperedVBMarkov(model="categorical", order=0, random_state=0).fit(coins)

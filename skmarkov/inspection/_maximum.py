@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch
 
 from skmarkov._hidden.gradients import Gradient
+from skmarkov._joined import JoinedChain
 from skmarkov._typing import Draws
 from skmarkov.gibbs import GibbsPosteriorSFT
 from skmarkov.inspection._access import check_estimator, hidden_problem, observed_view
@@ -93,7 +94,7 @@ def _of_observed(estimator: TemperedVBMarkov, X: Any) -> Bunch:
     if isinstance(fit.model_, CategoricalChain):  # its default prior may rule moves out
         fit = _refit(fit, {"prior": {"transition": 1}, **_choices(fit)}, X)
     model = fit.model_
-    likelihood = Likelihood(model, model.statistics_) if fit.reference is None else fit.record_.likelihood
+    likelihood: Any = Likelihood(model, model.statistics_) if fit.reference is None else fit.record_.likelihood
     n_steps = _count_steps(fit, likelihood.statistics, X)
     params = model.estimate(likelihood.statistics)
     if params is None:
@@ -106,7 +107,7 @@ def _of_observed(estimator: TemperedVBMarkov, X: Any) -> Bunch:
 
 def _choices(estimator: TemperedVBMarkov) -> dict[str, Any]:
     """Return the settings that keep what a fit has chosen."""
-    if not hasattr(estimator, "model_"):
+    if not hasattr(estimator, "model_") or isinstance(estimator.model_, JoinedChain):
         return {}
     model = type(estimator.model_)() if estimator.model == "auto" else estimator.model
     return {"model": model, "order": estimator.model_.settings_.order}
@@ -114,7 +115,7 @@ def _choices(estimator: TemperedVBMarkov) -> dict[str, Any]:
 
 def _count_steps(fit: TemperedVBMarkov, statistics: Any, X: Any) -> int:
     """Count the rows that the likelihood covers: the steps, the first rows if they are scored, and those after gaps."""
-    if fit.reference is not None:
+    if fit.reference is not None or isinstance(fit.model_, JoinedChain):
         return statistics.n_steps
     runs = observed_view(fit, X)[1]
     order = fit.model_.settings_.order

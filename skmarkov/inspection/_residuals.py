@@ -8,12 +8,13 @@ from scipy.special import ndtri_exp
 
 from skmarkov._draws import log_sum_exp
 from skmarkov._hidden.model import summing
+from skmarkov._joined import JoinedChain
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Seed
 from skmarkov.forecast import Split
 from skmarkov.gibbs import GibbsPosteriorSFT
 from skmarkov.inspection._access import HiddenView, check_estimator, generator, hidden_view, observed_view
-from skmarkov.inspection._kinds import check_law, scorers
+from skmarkov.inspection._kinds import by_column, check_law
 from skmarkov.models.runs import Runs, blocks
 from skmarkov.tempered import TemperedVBMarkov
 
@@ -57,28 +58,43 @@ def residuals(estimator: GibbsPosteriorSFT | TemperedVBMarkov, X: Any, random_st
 def normal_scores(estimator: Any, X: Any, random_state: Seed) -> tuple[Table, Array]:
     """Return `X` as a table, and the residuals (n_rows, n_columns) of its rows."""
     check_estimator(estimator)
+    if estimator.exact is not None:
+        raise ValueError(
+            "With `exact` states, the time of a row depends on its state, so no row has a forecast to be ranked in. "
+            "Check a fit with `exact` unset, to the visits whose times were planned."
+        )
     # A stream of its own: X may have been simulated from this very seed.
     rng = np.random.default_rng(generator(estimator, random_state).integers(2**63))
     if isinstance(estimator, GibbsPosteriorSFT):
         view = hidden_view(estimator, X)
         check_law(estimator, "residuals")
-        return view.table, _of_hidden(view, list(scorers(estimator, view.table.n_columns)), rng)
+        return view.table, _of_hidden(view, rng)
     table, runs = observed_view(estimator, X)
-    return table, _of_observed(estimator, runs, table.n_columns, rng)
+    of_chain = _of_joined if isinstance(estimator.model_, JoinedChain) else _of_observed
+    return table, of_chain(estimator, table, runs, rng)
 
 
-def _of_observed(estimator: TemperedVBMarkov, runs: Runs, n_columns: int, rng: np.random.Generator) -> Array:
+def _of_observed(estimator: TemperedVBMarkov, table: Table, runs: Runs, rng: np.random.Generator) -> Array:
     model = estimator.model_
     split = model.splitter(estimator.posterior_)
-    scores = np.full((len(runs.values), n_columns), np.nan)
+    scores = np.full((table.n_rows, table.n_columns), np.nan)
     for rows in blocks(model.judged_rows(runs), _FORECASTS_MIXED):
         windows = runs.windows(rows, model.settings_.order + 1)
         scores[rows] = _mixed_scores(split(windows), 0.0, rng)
     return scores
 
 
-def _of_hidden(view: HiddenView, columns: list[int], rng: np.random.Generator) -> Array:
-    _, data, (model, draws, weights) = view
+def _of_joined(estimator: TemperedVBMarkov, table: Table, runs: Any, rng: np.random.Generator) -> Array:
+    model = estimator.model_
+    rows = model.judged_rows(runs)
+    scores = np.full((table.n_rows, table.n_columns), np.nan)
+    scores[rows] = _of_hidden(HiddenView(table, runs.data, model.averaged(estimator.posterior_)), rng)[rows]
+    return scores
+
+
+def _of_hidden(view: HiddenView, rng: np.random.Generator) -> Array:
+    table, data, (model, draws, weights) = view
+    columns = list(by_column(model.loss, table.n_columns))
     split = model.loss.splitter(draws)
     by_window = summing(model.window, len(model.dynamics.windows))
     values = data.usable[:, 0]

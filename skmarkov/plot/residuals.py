@@ -9,10 +9,11 @@ from matplotlib.gridspec import SubplotSpec
 from scipy import stats
 
 from skmarkov._checks import check_count
+from skmarkov._sequences import Table
 from skmarkov._typing import Array, Seed
 from skmarkov.inspection._residuals import normal_scores
 from skmarkov.plot._display import INK, Panels, legend_above, literal
-from skmarkov.plot._track import clock, find_column
+from skmarkov.plot._track import clock, find_column, time_column
 
 _BAND: dict[str, Any] = {"color": "0.88", "linewidth": 0, "zorder": 0}
 _CONFIDENCE = 0.95
@@ -79,7 +80,8 @@ class ResidualDisplay(Panels):
             Several sequences are laid end to end.
         column : int or str, default=0
         time : array-like of shape (n_steps,), optional
-            For one sequence. By default a pandas index of numbers or dates, else the row numbers.
+            For one sequence. By default the estimator's `time_column`, else a pandas index
+            of numbers or dates, else the row numbers.
         n_lags : int, default=20
         random_state : int, Generator or RandomState, optional
             For labels and counts. By default, the estimator's.
@@ -97,7 +99,7 @@ class ResidualDisplay(Panels):
         lengths = np.diff(table.offsets)
         if len(lengths) > 1 and time is not None:
             raise ValueError(f"X holds {len(lengths)} sequences, which are laid end to end, so leave `time` unset.")
-        time, xlabel = clock(X if len(lengths) == 1 else None, time, table.n_rows)
+        time, xlabel = _times(estimator, X, time, table) if len(lengths) == 1 else clock(None, None, table.n_rows)
         sequence = np.arange(len(lengths)).repeat(lengths)
         return cls(
             time=time, residuals=scores[:, position], sequence=sequence, n_lags=n_lags, xlabel=xlabel, name=name
@@ -157,6 +159,15 @@ class ResidualDisplay(Panels):
         ax.locator_params(axis="x", integer=True)
         ax.set(xlabel="lag", ylabel="autocorrelation")
         legend_above(ax, lines)
+
+
+def _times(estimator: Any, X: Any, time: Any, table: Table) -> tuple[Array, str]:
+    """Return a time for each row of one sequence, and their name. A skipped step has no residual, so any will do."""
+    rows = np.ravel(table.restore(np.arange(table.n_rows)))
+    times, name = clock(X, time_column(estimator, X) if time is None else time, len(rows))
+    source = np.zeros(table.n_rows, np.intp)
+    source[rows] = np.arange(len(rows))
+    return times[source], name
 
 
 def _autocorrelation(values: Array, sequence: Array, lags: Array) -> tuple[Array, Array]:
