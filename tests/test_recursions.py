@@ -23,16 +23,18 @@ def blocks(request, monkeypatch):
 
 
 class Problem:
-    """Three states. The `steep` one forbids moves and has huge losses, and so runs on logarithms."""
+    """Three states. A `penalty` forbids moves, and rules a state out or makes it underflow."""
 
-    def __init__(self, n_draws, is_steep):
+    def __init__(self, n_draws, penalty):
         rng = np.random.default_rng(0)
-        allowed = np.triu(np.ones((3, 3))) if is_steep else np.ones((3, 3))
+        allowed = np.triu(np.ones((3, 3))) if penalty else np.ones((3, 3))
         moves = rng.random((len(RESTART), 3, 3, n_draws)) ** 3 * allowed[..., None]
         self.moves = moves / moves.sum(2, keepdims=True)
         self.start = softmax(rng.normal(size=(len(RESTART), 3, n_draws)), axis=1)
         self.losses = rng.random((len(RESTART), 3, n_draws))
-        self.losses[1::3, 0] += 900 * is_steep
+        self.losses[1::4, 0] += penalty
+        if penalty < np.inf:  # the state that underflowed is then the only likely one
+            self.losses[2, 1:] += 2 * penalty
         self.target, self.source = np.nonzero(allowed.T)
 
     def recursion(self):
@@ -50,18 +52,18 @@ class Problem:
             return np.log(entered) - self.losses[steps, PATHS]
 
 
-@pytest.mark.parametrize("is_steep", [False, True])
-def test_each_sequence_has_its_log_z(is_steep):
-    problem = Problem(9, is_steep)
+@pytest.mark.parametrize("penalty", [0, 900, np.inf])
+def test_each_sequence_has_its_log_z(penalty):
+    problem = Problem(9, penalty)
     terms = problem.log_weights()
     expected = [logsumexp(part.sum(1), axis=0) - (7 - part.shape[1]) * np.log(3) for part in np.split(terms, [4], 1)]
     assert_allclose(problem.recursion().log_partitions(), expected)
     assert_allclose(problem.recursion().log_partition(), np.sum(expected, axis=0))
 
 
-@pytest.mark.parametrize("is_steep", [False, True])
-def test_smoothing_gives_each_state_and_move(is_steep):
-    problem = Problem(9, is_steep)
+@pytest.mark.parametrize("penalty", [0, 900, np.inf])
+def test_smoothing_gives_each_state_and_move(penalty):
+    problem = Problem(9, penalty)
     weights = softmax(problem.log_weights().sum(1), axis=0)
     smoothed = np.empty(problem.losses.shape)
     flow = np.zeros((len(RESTART), len(problem.source), 9))
@@ -72,9 +74,9 @@ def test_smoothing_gives_each_state_and_move(is_steep):
     assert_allclose(flow[:-1], np.einsum("pm,pte->tem", weights, uses), atol=1e-12)
 
 
-@pytest.mark.parametrize("is_steep", [False, True])
-def test_the_best_path_and_random_paths(is_steep):
-    problem = Problem(1, is_steep)
+@pytest.mark.parametrize("penalty", [0, 900, np.inf])
+def test_the_best_path_and_random_paths(penalty):
+    problem = Problem(1, penalty)
     log_weights = problem.log_weights().sum(1)[:, 0]
     path, log_weight = problem.recursion().best_path()
     assert_equal(path, PATHS[log_weights.argmax()])

@@ -16,12 +16,13 @@ import numpy as np
 from numba import njit
 
 from skmarkov._compiled import compiled, reordering
-from skmarkov._recursions.simd import WIDTH, constant, larger, load, position, power_of_two, smaller, store
+from skmarkov._recursions.simd import WIDTH, constant, larger, load, nonzero_or, position, power_of_two, smaller, store
 from skmarkov._typing import Array
 
 # Underflow loses at most 1e-307 of a step's weight. While every predicted probability stays above TINY, that is
 # under 1e-167 of the filter, and so under 1e-27 of the next predicted probability.
 TINY = 1e-140
+_STEEPEST = 320.0  # exp of minus this is above TINY
 
 _ROUNDER = 1.5 * 2.0**52
 _TAYLOR = tuple(1 / factorial(i) for i in range(11, -1, -1))
@@ -39,16 +40,20 @@ def scaled_block(
     laws: tuple,
     factors: tuple,
     scratch: Array,
+    zeros: bool | None,
 ) -> float:
     """Run `scaled_forward` on exp(-beta * loss) (T, W, M), as many steps at a time as fit in `scratch`.
 
     `factors` gets `norm` and `shift` (T, M): a step's factor of Z is ``norm * exp(shift)``.
-    Return the lowest probability met.
+    Return the lowest probability met. If `zeros` is not None, exact zeros do not count, and a factor so small that
+    it could make one by underflow gives 0.
     """
     n_steps, n_windows, n_draws = loss.shape
     probability, start = chain
     predicted, filtered = laws
     norm, shift = factors
+    if zeros is not None and _has_between(probability.reshape(-1), 0.0, TINY):
+        return 0.0
     lowest = np.ones(n_draws)
     step = (len(scratch) - WIDTH) // (n_windows * n_draws)
     split = n_draws - n_draws % WIDTH
@@ -59,18 +64,28 @@ def scaled_block(
         relative_logs(window, loss[rows], beta, weight, shift[rows], (0, split), True)
         for m in range(split, n_draws):
             relative_logs(window, loss[rows], beta, weight, shift[rows], (m, m + 1), None)
+        if zeros is not None and _has_between(scratch[:size], -np.inf, -_STEEPEST):
+            return 0.0
         exponentiate(scratch[: size + -size % WIDTH])
         moves = probability[begin * (len(probability) > 1) :], start[begin * (len(start) > 1) :]
         kept = begin * (len(predicted) > 1)
         own = predicted[kept:], filtered[kept:]
         results = norm[rows], lowest
-        scaled_forward(source, first, window, moves, weight, restart[rows], own, results, (0, split), True)
+        scaled_forward(source, first, window, moves, weight, restart[rows], own, results, (0, split), True, zeros)
         for m in range(split, n_draws):
-            scaled_forward(source, first, window, moves, weight, restart[rows], own, results, (m, m + 1), None)
+            scaled_forward(source, first, window, moves, weight, restart[rows], own, results, (m, m + 1), None, zeros)
     least = 1.0
     for m in range(n_draws):
         least = smaller(least, lowest[m])
     return least
+
+
+@compiled
+def _has_between(values: Array, low: float, high: float) -> bool:
+    count = 0
+    for i in range(len(values)):
+        count += (low < values[i]) & (values[i] < high)
+    return count > 0
 
 
 @compiled
@@ -117,6 +132,7 @@ def scaled_forward(
     results: tuple,
     draws: tuple,
     wide: bool | None,
+    zeros: bool | None,
 ) -> None:
     """Filter on probabilities, under the `chain` (edge probabilities, start laws) and weights (T, W, M).
 
@@ -141,7 +157,8 @@ def scaled_forward(
                 before = load(predicted, (now, s, m))
                 joint = before * load(weight, (t, window[s], m))
                 store(filtered, (now, s, m), joint)
-                total, low = total + joint, smaller(before, low)
+                total = total + joint
+                low = smaller(before if zeros is None else nonzero_or(joint, nonzero_or(before, 1.0)), low)
             inverse = 1.0 / total
             for s in range(n_states):
                 inflow = constant(0.0, m)
@@ -184,7 +201,7 @@ def scaled_backward(
                 if last[t]:
                     store(smoothed, (t, s, m), load(filtered, (t, s, m)))
                     continue
-                ratio = load(smoothed, (t + 1, s, m)) * (1.0 / load(predicted, (t + 1, s, m)))
+                ratio = load(smoothed, (t + 1, s, m)) * (1.0 / larger(load(predicted, (t + 1, s, m)), 1e-300))
                 for i in range(n_states if source is None else first[s + 1] - first[s]):
                     e, origin = (s * n_states + i, i) if source is None else (first[s] + i, source[first[s] + i])
                     used = load(filtered, (t, origin, m)) * load(probability, (t * varies, e, m)) * ratio

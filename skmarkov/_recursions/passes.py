@@ -15,6 +15,7 @@ BLOCK_SIZE = 2**17  # numbers in a block of losses: it stays in the cache, yet t
 TILE = 2**12  # numbers that the kernels exponentiate at a time
 SHORTEST_BLOCK = 16
 _UNROLLED_STATES = 5
+_LOG_TINY = math.log(kernels.TINY)
 KEPT_SIZE = 2**23  # numbers that a backward pass keeps from the forward one; it recomputes the rest
 
 
@@ -78,7 +79,7 @@ class Block(NamedTuple):
 
     @property
     def log_predicted(self) -> Array:
-        return self.laws[0] if self.logs else np.log(self.laws[0])
+        return self.laws[0] if self.logs else _log(self.laws[0])
 
     @property
     def filtered(self) -> Array:
@@ -87,7 +88,7 @@ class Block(NamedTuple):
     @property
     def log_next(self) -> Array:
         """The log law (S, M) of the state at the row after this block."""
-        return self.laws[0][-1].copy() if self.logs else np.log(self.laws[0][-1])
+        return self.laws[0][-1].copy() if self.logs else _log(self.laws[0][-1])
 
 
 class _Room(NamedTuple):
@@ -130,6 +131,7 @@ class Recursion:
         self.entry = self.log_chain[1] if entry is None else entry
         self._graph = trellis.specialised()
         self._scratch = np.empty(0)
+        self._expects_zeros = not start.all()  # which way to try first: some states may be ruled out, not just unlikely
         step = max(BLOCK_SIZE // (start if course is None else probability).size, SHORTEST_BLOCK)
         self.slices = [slice(t, min(t + step, len(restart))) for t in range(0, len(restart), step)]
 
@@ -140,7 +142,7 @@ class Recursion:
         probability = np.ascontiguousarray(self.course.edges(rows))
         return _log(probability) if logs else probability
 
-    def _starts(self, rows: slice, logs: bool) -> Array:
+    def _starts(self, rows: slice, logs: bool = False) -> Array:
         """Return the start laws (T or 1, S, M) at some rows, or their logarithms."""
         if self.course is None or self.course.starts is None or not self.restart[rows].any():
             return (self.log_chain if logs else self.chain)[1][None]
@@ -188,19 +190,27 @@ class Recursion:
 
     def _advance(self, rows: slice, entry: Array, room: _Room) -> Block:
         """Run one block on probabilities; if underflow could have mattered, run it again on logarithms."""
-        loss, restart = self.loss(rows), self.restart[rows]
+        loss = self.loss(rows)
         laws = room.predicted, room.filtered
-        laws[0][0] = np.exp(entry)
-        if restart[0] or laws[0][0].min() >= kernels.TINY:
-            if len(self._scratch) < loss[0].size + WIDTH:
-                self._scratch = _aligned(max(loss[0].size, TILE) + WIDTH)
-            chain = self.edges(rows, logs=False), self._starts(rows, logs=False)
-            factors = room.norm[: len(loss)], room.shift[: len(loss)]
-            lowest = kernels.scaled_block(*self._graph, chain, loss, self.beta, restart, laws, factors, self._scratch)
-            if lowest >= kernels.TINY and laws[0][-1].min() >= kernels.TINY:
+        chain = self.edges(rows), self._starts(rows)
+        factors = room.norm[: len(loss)], room.shift[: len(loss)]
+        restart = self.restart[rows]
+        if len(self._scratch) < loss[0].size + WIDTH:
+            self._scratch = _aligned(max(loss[0].size, TILE) + WIDTH)
+        for zeros in self._expects_zeros, not self._expects_zeros:
+            laws[0][0] = np.exp(entry)
+            if not restart[0] and entry.min(where=entry > -np.inf if zeros else True, initial=0) < _LOG_TINY:
+                continue
+            lowest = kernels.scaled_block(
+                *self._graph, chain, loss, self.beta, restart, laws, factors, self._scratch, zeros or None
+            )
+            if min(lowest, laws[0][-1].min(where=laws[0][-1] != 0 if zeros else True, initial=1)) >= kernels.TINY:
+                self._expects_zeros = zeros
                 return Block(rows, loss, *factors, laws, chain[0], False)
+            if not zeros and 0 < lowest < kernels.TINY:
+                break
         laws[0][0] = entry
-        chain = self.edges(rows, logs=True), self._starts(rows, logs=True)
+        chain = _log(chain[0]), _log(chain[1])
         shift = kernels.log_forward(*self.trellis, chain, -self.beta * loss, restart, laws)
         return Block(rows, loss, np.ones_like(shift), shift, laws, chain[0], True)
 

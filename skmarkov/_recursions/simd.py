@@ -130,3 +130,7 @@ _operator("fdiv", operator.truediv)
 # Each gives b if either is NaN.
 smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 larger = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+nonzero_or = _binary(
+    lambda builder, a, b: builder.select(builder.fcmp_ordered("!=", a, ir.Constant(a.type, None)), a, b)
+)
