@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
-from skmarkov._recursions.exponential import exponentials
+from skmarkov._recursions.exponential import exponentials, product_cells
 
 
 def generator(rates):
@@ -29,8 +29,10 @@ def test_it_agrees_with_scipy(name, n_spans):
     spans, which = np.geomspace(30, 1e-3, n_spans), rng.integers(2, size=n_spans)
     expected = np.moveaxis(linalg.expm(np.moveaxis(rates[which], -1, 1) * spans[:, None, None, None]), 1, -1)
     assert_allclose(exponentials(rates, spans, which), expected, atol=1e-12)
-    origins = rng.integers(rates.shape[1], size=n_spans)
-    assert_allclose(exponentials(rates, spans, which, origins)[:, 0], expected[range(n_spans), origins], atol=1e-12)
+    after = rng.random(rates.shape)
+    cells, chosen = rng.integers(rates.shape[1], size=(3, 2)), rng.integers(3, size=n_spans)
+    products = np.einsum("tikm,tkjm->tijm", expected, after[which])[range(n_spans), *cells[chosen].T]
+    assert_allclose(product_cells(rates, after, cells, spans, which, chosen)[:, 0], products, atol=1e-12)
 
 
 def test_a_rare_long_move_keeps_its_relative_precision():

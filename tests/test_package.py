@@ -12,7 +12,7 @@ import skmarkov
 
 PACKAGE = Path(skmarkov.__file__).parent
 LAYERS = [
-    "_callbacks _checks _compiled _draws _recursions _sequences _typing parameters",
+    "_callbacks _checks _compiled _draws _marginals _recursions _sequences _typing parameters",
     "chains forecast losses models posterior thermo",
     "bounds inference",
     "_answers _base _frequencies _stream _joined _hidden _loss_bounds _storage gibbs tempered",

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import floyd_warshall
 from skmarkov._hidden.dynamics.base import Dynamics
 from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Course
-from skmarkov._recursions.exponential import exponentials
+from skmarkov._recursions.exponential import exponentials, product_cells
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Distributed, Parameter, ParameterSpace, integer_price
 from skmarkov.parameters.effects import Effects, bounded_exp
@@ -87,6 +87,7 @@ class ContinuousTime(Dynamics):
         self.clock = clock
         self.design = design
         self._cells = self.graph.source[self.edge], self.graph.symbol[self.edge]
+        self._enters = clock.exact[self._cells[1]] & (self._cells[0] != self._cells[1])
 
     def parameters(self) -> dict[str, Parameter]:
         # The prior is worth about one move in one unit of time, and its light tail keeps every rate finite.
@@ -136,34 +137,34 @@ class ContinuousTime(Dynamics):
         covariates, which = np.unique(data.covariates[rows], axis=0, return_inverse=True)
         return self._rates(draws, covariates), spans, which
 
-    def _recorded(self, rates: Array, spans: Array, which: Array, origins: Array | None = None) -> Array:
-        """Do `exponentials` for the paths that enter no exact state, except at the end: those get a density."""
+    def _recorded(self, rates: Array, spans: Array, which: Array, edges: Array | None = None) -> Array:
+        """Return the weight (T, E, m) of each edge, or (T, 1, m) of the given ones (T,).
+
+        It is that of the paths that enter no exact state, unless at the very end, for which they get a density.
+        """
         exact = self.clock.exact
-        if not exact.any():
-            return exponentials(rates, spans, which, origins)
-        n_states = len(exact)
-        starts = np.broadcast_to(np.arange(n_states), (len(spans), n_states)) if origins is None else origins[:, None]
-        is_start = (starts[..., None] == np.arange(n_states))[..., None]
-        lost = np.pad(rates * ~exact[:, None], [(0, 0), (0, 1), (0, 1), (0, 0)])
-        lost[:, :-1, -1] = rates[:, :, exact].sum(2)
-        laws = exponentials(lost, spans, which, origins)[:, :n_states, :n_states]
-        entering = np.einsum("tikm,tkjm->tijm", laws, rates[:, :, exact][which if len(rates) > 1 else [0]])
-        laws[:, :, exact] = np.where(is_start[:, :, exact], laws[:, :, exact], entering)
-        return laws
+        size = len(exact) + exact.any()  # one more state gathers the paths that do
+        lost = np.zeros((len(rates), size, size, rates.shape[3]))
+        lost[:, : len(exact), : len(exact)] = rates * ~exact[:, None]
+        lost[:, : len(exact), -1] += rates[:, :, exact].sum(2)
+        after = np.zeros((len(rates), size, 2 * len(exact), rates.shape[3]))
+        after[:, range(len(exact)), range(len(exact))] = 1
+        after[:, : len(exact), len(exact) :] = rates
+        cells = np.c_[self._cells[0], self._cells[1] + len(exact) * self._enters]
+        return product_cells(lost, after, cells, spans, which, edges)
 
     def course(self, draws: Draws, data: Observations) -> Course | None:
         if data.elapsed is None:
             return None
         is_missing = data.is_missing
         is_forecast = np.append(data.restart[1:], True) | is_missing.all()
-        enters = self.clock.exact[self._cells[1]] & (self._cells[0] != self._cells[1])
+        enters_none = is_forecast | np.roll(is_missing, -1)
 
         def edges(rows: slice) -> Array:
             rates, spans, which = self._rates_of_rows(draws, data, rows)
-            laws = self._recorded(rates, spans, which)[:, *self._cells]
-            if enters.any():
-                laws[np.ix_(np.roll(is_missing, -1)[rows], enters)] = 0
-                ahead = is_forecast[rows]
+            laws = self._recorded(rates, spans, which)
+            laws[np.ix_(enters_none[rows], self._enters)] = 0
+            if self._enters.any() and (ahead := is_forecast[rows] & (spans > 0)).any():
                 laws[ahead] = exponentials(rates, spans[ahead], which[ahead])[:, *self._cells]
             return laws
 
@@ -176,7 +177,7 @@ class ContinuousTime(Dynamics):
             if self.clock.exact.all():  # a whole history needs no matrix exponential
                 jumps = np.where((origins == targets)[:, None], 1.0, rates[which, origins, targets])
                 return np.log(jumps) - spans[:, None] * rates.sum(2)[which, origins]
-            return np.log(self._recorded(rates, spans, which, origins)[np.arange(len(edges)), 0, targets])
+            return np.log(self._recorded(rates, spans, which, edges)[:, 0])
 
     def estimate(self, flow: Array, first: Array, parameters: Any) -> Draws:
         """Take each change between visits for one move in a usual span, which is near enough to climb from."""

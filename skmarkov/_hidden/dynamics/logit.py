@@ -53,13 +53,13 @@ class LogitMeasures(MarkovMeasures):
             return None
         at_mean = np.ascontiguousarray(np.moveaxis(draws["transition"], 0, -1))
         slopes = draws["transition_effect"].transpose(3, 1, 2, 0).reshape(covariates.shape[1], -1)
-        cells = self.graph.source[self.edge], self.graph.symbol[self.edge]
+        cells = (self.graph.source * self.shift.n_symbols + self.graph.symbol)[self.edge]
 
         def edges(rows: slice) -> Array:
             odds = bounded_exp((covariates[rows] - self.design.mean) @ slopes).reshape(-1, *at_mean.shape)
             odds *= at_mean
             odds /= odds.sum(2, keepdims=True)
-            return odds[:, *cells]
+            return odds.reshape(len(odds), -1, odds.shape[3]).take(cells, axis=1)
 
         def starts(rows: slice) -> Array:
             is_first = data.restart[rows]
