@@ -41,6 +41,8 @@ class EmissionChain(JoinedChain):
         dynamics = self._dynamics()
         names = table.names or [f"x{i}" for i in range(table.n_columns)]
         own = self.loss_.prepare(Setting(table.numbers(), labels, names, _SHIFT.symbols, dynamics.windows))
+        if any(dim.endswith("component") for parameter in own.values() for dim in parameter.dims):
+            raise ValueError("The components of a mixture are hidden. Use GibbsPosteriorSFT(loss, n_components=1).")
         self.coords_ = self.loss_.coords_ | {"symbol": _SHIFT.symbols}
         self.space_ = ParameterSpace(own, self.settings_.prior, self.settings_.fixed, self.coords_)
         self.whole_space_ = ParameterSpace({**self.space_, **dynamics.parameters()}, fixed={"transition": 1})
