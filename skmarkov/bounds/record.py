@@ -72,6 +72,11 @@ class Record:
         """The likelihood of the steps that the certificate covers."""
         return Likelihood(self.model, self.certified)
 
+    @property
+    def is_doubted(self) -> bool:
+        """Whether the data hint at a fault in the model. One too faint to refute it can still break a sharp bound."""
+        return self.guard is not None and self.guard.has_doubts
+
     def supremum(self) -> float:
         """Return a number that the true log-likelihood of those steps cannot exceed."""
         return self._supremum

@@ -21,6 +21,7 @@ from skmarkov.models.runs import Cuts
 
 _COUNTED = Share(head=1 << 20, every=16)
 _WEIGHTS = {"memory": 0.25, "drift": 0.3, "regimes": 0.15, "stay": 0.1, "period": 0.1, "aside": 0.05, "fixed": 0.05}
+_FAINT = -7.0  # about what the weights of a test cost, so that it has merely broken even
 _DIRECTIONS = np.array([-1, 1])
 
 
@@ -52,6 +53,10 @@ class LabelGuard(Guard):
 
     def evidence(self, supremum: float) -> Evidence:
         return self.found
+
+    @property
+    def has_doubts(self) -> bool:
+        return self.found.log_e > _FAINT
 
     def _counted(self, batch: Batch, codes: Array, labels: Array, spans: Spans, asides: Symbols | None = None) -> Self:
         cells, ranks, steps = self.cells.extended(codes, labels, spans)

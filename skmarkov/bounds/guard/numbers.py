@@ -22,6 +22,7 @@ from skmarkov.models.runs import Runs
 
 _GROWTH = 1.25  # the steps grow by this factor before the parameters are fitted anew
 _MARGIN = 5.0  # nats that a fresh start must gain, since it forgets the signs that were too faint to count
+_STRAIN = 3.0  # nats
 _EXACT = 2.0**40  # a larger float has so few digits after the point that it may be whole by chance
 _N_PROBES = 8  # draws of a kernel that must all be fractions, for it to count as a density
 _WHOLE = Fault("whole", "that the values are whole numbers, which no density gives", np.inf)
@@ -46,6 +47,8 @@ class ScoreGuard(Guard):
         Whether all values so far were whole numbers.
     is_density : bool, optional
         None if the model does not tell, or no column is whole.
+    is_strained : bool
+        Whether the member, which ignores any fixed values, fits clearly better than they allow.
     progress : Progress
     """
 
@@ -56,6 +59,7 @@ class ScoreGuard(Guard):
     won: Evidence = field(default_factory=lambda: Evidence(-np.inf))
     is_whole: Any = True
     is_density: bool | None = None
+    is_strained: bool = False
     progress: Progress = field(default_factory=Progress)
 
     def extended(self, batch: Batch) -> Self:
@@ -64,7 +68,9 @@ class ScoreGuard(Guard):
         anchor = self._anchor(model) if n_steps > _GROWTH * self.n_fitted else None
         after = self._based(model, batch, anchor)._scored(model, batch.runs)
         if anchor is not None:
-            after = replace(after, draw=anchor.draw, n_fitted=n_steps)
+            after = replace(
+                after, draw=anchor.draw, n_fitted=n_steps, is_strained=self._is_strained(model, anchor.draw)
+            )
         is_whole = self.is_whole & _whole_columns(batch)
         is_density = _is_density(model, after.draw, batch.runs) if is_whole.any() else None
         return replace(after, is_whole=is_whole, is_density=is_density)
@@ -104,9 +110,16 @@ class ScoreGuard(Guard):
         won = Evidence(float(np.logaddexp(self.won.log_e, 0)), Evidence.of([plain, *bets]).faults)
         return won.plus(self.base - supremum - np.log(2))
 
+    @property
+    def has_doubts(self) -> bool:
+        return self.won.log_e > 0 or self.is_strained
+
     def assumptions(self) -> tuple[str, ...]:
         is_open = self.is_density is None and np.any(self.is_whole)
         return ("its log density gives the probabilities of whole numbers",) if is_open else ()
+
+    def _is_strained(self, model: ChainModel, draw: Draws) -> bool:
+        return False
 
     @abstractmethod
     def _adapted(self, model: ChainModel) -> ChainModel: ...
@@ -160,6 +173,12 @@ class GaussianGuard(ScoreGuard):
 
     def _anchor(self, model: ChainModel) -> Anchor | None:
         return autoregression_anchor(model)
+
+    def _is_strained(self, model: ChainModel, draw: Draws) -> bool:
+        if not model.settings_.fixed:
+            return False
+        statistics = model.certifiable(model.statistics_)
+        return bool(model.log_likelihood(draw, statistics)[0] > model.supremum(statistics) + _STRAIN)
 
     def _share(self) -> Share:
         return Share(head=1 << 20, every=16)

@@ -55,11 +55,19 @@ class StartGuard(Guard):
                 tallies[:, i, side] += np.column_stack([np.sum(first & ~second, 0), np.sum(second & ~first, 0)])
         return replace(self, steps=self.steps.extended(batch), probes=probes, tallies=tallies)
 
+    @property
+    def _log_e(self) -> float:
+        return float(mixed(np.ravel(self.tallies @ np.log1p([_STAKES, -_STAKES]))))
+
     def evidence(self, supremum: float) -> Evidence:
-        log_e = mixed(np.ravel(self.tallies @ np.log1p([_STAKES, -_STAKES]))) + np.log(_SHARE)
+        log_e = self._log_e + np.log(_SHARE)
         starts = Fault("starts", "that the sequences do not start from the invariant law", float(log_e))
         steps = self.steps.evidence(supremum).plus(np.log1p(-_SHARE))
         return Evidence(float(np.logaddexp(steps.log_e, log_e)), Evidence.of([starts, *steps.faults]).faults)
+
+    @property
+    def has_doubts(self) -> bool:
+        return self.steps.has_doubts or self._log_e > 1
 
     def lower_nats(self, fitted: ChainModel, belief: Belief, surprise: float) -> float | None:
         return self.steps.lower_nats(fitted, belief, surprise)
