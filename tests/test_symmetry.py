@@ -58,15 +58,16 @@ def test_symbols_sort_by_the_first_parameter_whatever_the_names(name):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_directions_on_either_side_of_the_seam(seed):
-    y = np.random.default_rng(0).vonmises(np.take([-3.12, 1.0], STATES), 4)[:, None]
+    # The directions are far enough apart to show the path, so each posterior is von Mises.
+    y = np.random.default_rng(0).vonmises(np.take([-3.12, 1.0], STATES), 25)[:, None]
     sums = np.array([np.exp(1j * y[k == STATES]).sum() for k in (0, 1)])
 
     def loss(params, symbols, y):
-        return -4 * np.cos(y - params["direction"][:, None])
+        return -25 * np.cos(y - params["direction"][:, None])
 
     model = GibbsPosteriorSFT(loss, prior={"direction": stats.vonmises([0.01, 0.01])}, random_state=seed).fit(y)
     direction = model.posterior_["direction"]
     order = np.argsort(abs(direction.mean()))[::-1]  # the first true direction is so near the seam that it may be ±π
-    assert_allclose(np.angle(np.exp(1j * direction.mean()[order]) / sums), 0, atol=0.02)
-    assert_allclose(direction.std()[order], (4 * abs(sums)) ** -0.5, rtol=0.15)
+    assert_allclose(np.angle(np.exp(1j * direction.mean()[order]) / sums), 0, atol=0.005)
+    assert_allclose(direction.std()[order], (25 * abs(sums)) ** -0.5, rtol=0.15)
     assert np.diff(direction.mean()) > 0
