@@ -179,3 +179,84 @@ def test_time_share_and_duration_cover_the_truth():
     assert covers(share, np.bincount(z) / 1000, 0.99)
     assert_allclose(share.mean(), model.predict_proba(x).mean(0), atol=0.003)
     assert covers(model.posterior_.apply(lambda p: chains.stay_duration(p["transition"])), [10, 10], 0.99)
+
+
+def test_the_standard_error_of_the_rate_is_its_spread_over_data_sets():
+    fixed = {"transition": sticky(2, 0.9), "location": [0, 2]}
+    series = [regimes(2000, (0.0, 2.5), seed=seed)[0] for seed in range(150)]
+    model = GibbsPosteriorSFT("squared", fixed=fixed).fit(series[0])
+    terms = [limits.rate_terms(model, {"location": [[0, 2], [0, 1]]}, x) for x in series]
+    spread = np.std([each.rate for each in terms], axis=0)
+    assert_allclose(np.mean([each.std_error for each in terms], axis=0), spread, rtol=0.15)
+
+
+def test_the_mode_is_in_the_parameters_own_units():
+    y = walk(sticky(3, 0.6), 40, np.random.default_rng(0))
+    settings = {"prior": {"transition": 2}, "initial": "learn", "fixed": {"initial": [0.2, 0.3, 0.5]}}
+    model = GibbsPosteriorSFT("direct", random_state=0, **settings).fit(y)
+    counts = np.bincount(3 * y[:-1] + y[1:], minlength=9).reshape(3, 3) + 1
+    assert_allclose(limits.map_estimate(model, y)["transition"][0], counts / counts.sum(1, keepdims=True), atol=1e-3)
+    events = np.array([[0], [2], [1]])
+    model = GibbsPosteriorSFT("poisson", n_components=1, prior={"rate": stats.gamma(2)}, random_state=0).fit(events)
+    assert_allclose(limits.map_estimate(model, events)["rate"], (3 + 2 - 1) / (3 + 1), rtol=1e-3)
+
+
+def test_the_mode_of_a_finite_prior_weighs_its_masses():
+    y = np.array([0, 0, 0, 1, 1])
+    for masses, expected in ([0.5, 0.5], 0.5), ([0.7, 0.3], 0):  # the likelihood ratio is 1.68
+        prior = {"coupling": stats.rv_discrete(values=([0, 0.5], masses))}
+        model = GibbsPosteriorSFT("direct", potential=thermo.Ising(), prior=prior, fixed={"field": 0}).fit(y)
+        assert limits.map_estimate(model, y)["coupling"] == [expected]
+
+
+def test_annealing_ends_at_the_least_loss_of_any_path():
+    model = GibbsPosteriorSFT("squared", forbidden=[(1, 1)], fixed={"transition": GOLDEN, "location": [0, np.nan]})
+    paths = np.array([path for path in product([0, 1], repeat=6) if any(path) and "1, 1" not in str(path)])
+    levels = paths @ SHORT[:, 0] / paths.sum(1)
+    losses = np.mean((SHORT.T - paths * levels[:, None]) ** 2, axis=1)
+    cooled = limits.anneal(model.set_params(random_state=0), SHORT, [1, 30, 1000])
+    assert_allclose(cooled.params["location"][-1, 1], levels[losses.argmin()], atol=2e-3)
+    assert np.all(np.diff(cooled.rate) < 0)
+    assert_allclose([cooled.rate[-1], cooled.loss[-1]], losses.min(), atol=1e-3)
+
+
+def test_joint_word_law_is_the_time_average_of_hidden_and_observed_words():
+    paths, log_weights = every_path(GOLDEN, stationary(GOLDEN), 2 * LOSS)
+    hidden = marginals(2 * paths[:, :-1] + paths[:, 1:], log_weights, 4)[:, :3]
+    high = (SHORT[:, 0] > 0.5).astype(int)
+    law = limits.joint_word_law(golden(2), [SHORT, SHORT], 2, bins=[0.5])
+    assert_array_equal(law.observed[..., 0], [[0, 1], [1, 0], [1, 1]])
+    assert_allclose(law.probability, hidden.T @ np.eye(4)[2 * high[:-1] + high[1:], 1:] / 5)
+    with pytest.raises(ValueError, match="Pass `bins`"):
+        limits.joint_word_law(golden(2), SHORT)
+
+
+def test_joint_word_law_of_labels_with_a_gap():
+    letters = ["a", "b", None, "b", "b", "a"]
+    model = GibbsPosteriorSFT("direct", fixed={"transition": sticky(2, 0.7)}).fit(letters)
+    law = limits.joint_word_law(model, letters, 2)
+    assert law.observed[..., 0].tolist() == law.words[1:].tolist() == [["a", "b"], ["b", "a"], ["b", "b"]]
+    assert_allclose(law.probability, np.eye(4, 3, -1) / 3)
+
+
+def test_a_parameter_shared_by_the_potential_and_the_loss():
+    def shifted(params, symbols, y):
+        return (y - params["coupling"][:, None, None] * 4 * symbols) ** 2 / 2
+
+    rng, grid = np.random.default_rng(0), np.linspace(-0.5, 1.5, 801)
+    x = 2.0 * walk(ising_chain(0.5, 0), 80, rng)[:, None] + rng.normal(size=(80, 1))
+    transition = np.array([ising_chain(coupling, 0) for coupling in grid])
+    heights = log_partition(transition, [0.5, 0.5], 0.5 * (x[:, None] - np.c_[0 * grid, 4 * grid]) ** 2)
+    heights += stats.norm.logpdf(grid)
+    model = GibbsPosteriorSFT(shifted, potential=thermo.Ising(), fixed={"field": 0}, random_state=0).fit(x)
+    assert_allclose(model.log_partition_, logsumexp(heights) + np.log(0.0025), atol=0.05)
+    assert_allclose(model.posterior_["coupling"].mean(), np.exp(heights - logsumexp(heights)) @ grid, atol=0.01)
+
+
+def test_the_square_matrix_of_a_hidden_chain_of_order_2():
+    rows = np.array([[0.7, 0.3], [1, 0], [0.4, 0.6]])  # after 00, 01 and 10
+    fixed = {"transition": rows, "location": [0, 1]}
+    model = GibbsPosteriorSFT("squared", order=2, forbidden=[(1, 1)], fixed=fixed).fit(SHORT)
+    square = [[0.7, 0.3, 0], [0, 0, 1], [0.4, 0.6, 0]]
+    assert_allclose(model.transition_matrix_, square)
+    assert_allclose(chains.square_matrix(rows[None], model.contexts_, model.shift_.symbols), [square])

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import signal, special, stats
 
+from skmarkov import TemperedVBMarkov
 from skmarkov.bounds.oracle import (
     OracleTerms,
     best_oracle_terms,
@@ -14,8 +15,18 @@ from skmarkov.bounds.oracle import (
     oracle_bound,
     oracle_terms,
     pac_bayes_bound,
+    pac_bayes_terms,
+    parameter_moment,
 )
-from skmarkov.chains import AR1Chain, FiniteChain, alpha_mixing, birth_death_transition
+from skmarkov.chains import (
+    AR1Chain,
+    ARChain,
+    FiniteChain,
+    RecurrentBirthDeathChain,
+    alpha_mixing,
+    birth_death_transition,
+)
+from skmarkov.models import BirthDeath
 
 BIRTH, START, FLAT, RUNS = 0.35, 3, stats.uniform(), 1000
 GRID = (np.arange(1000) + 0.5) / 1000
@@ -186,3 +197,125 @@ def test_a_bound_whose_conditions_fail_is_infinite():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("n_states", [2, 4])
+def test_terms_of_dirichlet_rows(n_states):
+    truth = np.random.default_rng(0).dirichlet([4] * n_states, n_states)
+    shapes = 30 * truth
+    terms = oracle_terms(
+        lambda rows: (FiniteChain(truth).kl(FiniteChain(rows), 50, start=0), rows[:, 0, -1] ** 2),
+        [stats.dirichlet(row) for row in shapes],
+        stats.dirichlet([2] * n_states),
+    )
+    visits = sum(np.linalg.matrix_power(truth, step)[0] for step in range(50))
+    logs = special.digamma(shapes) - special.digamma(30)
+    draws = [stats.dirichlet(row).rvs(20_000, 0).T for row in shapes]
+    ratios = [
+        stats.dirichlet.logpdf(x, row) - stats.dirichlet.logpdf(x, [2] * n_states)
+        for x, row in zip(draws, shapes, strict=True)
+    ]
+    assert_allclose(terms.mean, visits @ (truth * (np.log(truth) - logs)).sum(axis=1), rtol=3e-3)
+    assert_allclose(terms.variance, shapes[0, -1] * (shapes[0, -1] + 1) / 930, rtol=3e-3)
+    assert_allclose(terms.prior_kl, np.mean(ratios) * n_states, rtol=0.02)
+
+
+@pytest.mark.parametrize("size", [2, 9])
+def test_terms_of_a_multivariate_normal_law(size):
+    covariance = (np.eye(size) + 0.5) / 10
+    rho = stats.multivariate_normal(np.ones(size), covariance)
+    prior_kl = (np.trace(covariance) / 4 + size / 4 - size - np.linalg.slogdet(covariance / 4)[1]) / 2
+    for prior in stats.multivariate_normal(np.zeros(size), 4), stats.norm(0, 2):
+        terms = oracle_terms(lambda theta: (theta.sum(axis=1) ** 2, 0), rho, prior)
+        assert_allclose(terms, [size**2 + covariance.sum(), 0, prior_kl], rtol=2e-3)
+    assert oracle_terms(lambda theta: (0, 0), rho, FLAT).prior_kl == np.inf
+
+
+def test_theorem_2_1_covers_a_transition_matrix():
+    truth, rng = np.array([[0.8, 0.2], [0.4, 0.6]]), np.random.default_rng(0)
+    chain = FiniteChain(truth)
+    terms = best_oracle_terms(
+        lambda rows: (
+            chain.kl(FiniteChain(rows), 200, start=0),
+            chain.log_ratio_variance(FiniteChain(rows), 200, start=0),
+        ),
+        truth,
+        stats.dirichlet([1, 1]),
+    )
+    state, counts = np.zeros(200, int), np.zeros((200, 2, 2))
+    for _ in range(200):
+        following = (rng.random(200) < truth[state, 1]).astype(int)
+        counts[np.arange(200), state, following] += 1
+        state = following
+    draws = rng.gamma(1 + counts / 2, size=(100, 200, 2, 2))
+    risk = FiniteChain(draws / draws.sum(-1, keepdims=True)).renyi(chain, 200, start=0).mean(axis=0)
+    assert np.quantile(risk, 0.95) < oracle_bound(terms, separate=True) < 10 * risk.max()
+
+
+def test_theorem_5_1_covers_an_autoregression_of_too_low_an_order():
+    truth, closest, n_steps = ARChain([0.3, 0.5]), AR1Chain(0.6), 1000
+    kl, variance = truth.kl(closest, n_steps, start=0), truth.log_ratio_variance(closest, n_steps, start=0)
+
+    def against_closest(coef):
+        other = AR1Chain(coef)
+        spread = truth.log_ratio_variance(other, n_steps, start=0, baseline=closest)
+        return truth.kl(other, n_steps, start=0) - kl, spread
+
+    terms = best_oracle_terms(against_closest, 0.6, stats.uniform(-1, 2))
+    x = signal.lfilter([1], [1, -0.3, -0.5], np.random.default_rng(0).normal(size=(300, n_steps)))
+    grid = 2 * GRID - 1
+    heights = np.outer(np.vecdot(x[:, 1:], x[:, :-1]), grid) - np.outer(np.vecdot(x[:, :-1], x[:, :-1]), grid**2 / 2)
+    risk = special.softmax(heights / 2, axis=1) @ AR1Chain(grid).renyi(truth, n_steps, start=0)
+    assert oracle_bound(terms) < risk.min()
+    assert risk.max() < misspecified_bound(terms, kl, variance) < 2 * kl + np.sqrt(80 * variance)
+
+
+def test_proposition_2_1_takes_its_terms_from_a_fit():
+    path = np.array([3, 4, 3, 2, 1, 0, 1, 2, 1, 2, 3, 2])
+    model = TemperedVBMarkov(model=BirthDeath(lower=0, upper=6), prior={"birth": FLAT}).fit(path)
+    expected = beta_terms(1 + 4 / 2, 1 + 6 / 2, 4, 6)
+    assert_allclose(pac_bayes_terms(model, {"birth": BIRTH}), expected)
+    assert_allclose(pac_bayes_terms(model, 4 * np.log(BIRTH) + 6 * np.log1p(-BIRTH)), expected)
+    with pytest.raises(ValueError, match="lacks values"):
+        pac_bayes_terms(model, {})
+
+
+def test_proposition_2_1_pays_for_a_learned_prior():
+    path, truth = np.random.default_rng(0).integers(3, size=60), np.full((3, 3), 1 / 3)
+    flat = TemperedVBMarkov(model="categorical", prior={"transition": 1}).fit(path)
+    shapes = 1 + np.bincount(3 * path[:-1] + path[1:]).reshape(3, 3) / 2
+    logs = special.digamma(shapes) - special.digamma(shapes.sum(axis=1, keepdims=True))
+    assert_allclose(pac_bayes_terms(flat, {"transition": truth})[0], np.sum(2 * (shapes - 1) * (np.log(truth) - logs)))
+    learned = TemperedVBMarkov(model="categorical").fit(path)
+    terms = learned.certificate_.terms
+    assert pac_bayes_terms(learned, {"transition": truth})[1] >= terms["KL"] + terms["price"] - 1e-9
+
+
+def test_parameter_moments_are_those_of_the_law():
+    assert_allclose(
+        parameter_moment(lambda x: np.c_[x, 2 * x], stats.norm(0, 0.1), 3),
+        np.array([1, 8]) * (8 / np.pi) ** 0.5 / 1e3,
+        rtol=1e-3,
+    )
+
+
+@pytest.mark.parametrize("start", [0, [0.5, 0, 0.5]])
+def test_mixing_bound_exceeds_the_exact_variance_from_any_start(start):
+    transitions = np.random.default_rng(0).dirichlet([0.5] * 3, (30, 3))
+    for truth, others, law in [
+        (FiniteChain(transitions[0]), FiniteChain(transitions), start),
+        (AR1Chain(0.8), AR1Chain(GRID[::200]), stats.norm(5, 4) if start else 20.0),
+        (RecurrentBirthDeathChain(0.2), RecurrentBirthDeathChain([0.1, 0.4]), 5),
+    ]:
+        steps, first = truth.absolute_moments(others, 3, 40, start=law)
+        bound = mixing_variance_bound(truth.alpha_mixing(range(40), start=law), steps, first)
+        assert np.isfinite(bound).all() and (bound > truth.log_ratio_variance(others, 40, start=law)).all()
+
+
+@pytest.mark.parametrize("coef", [0, -0.5, 0.95])
+def test_assumption_4_1_holds_for_the_squared_state(coef):
+    drift = AR1Chain(coef).square_drift()
+    x, noise = np.linspace(0, 12, 50)[:, None], np.linspace(-30, 30, 6001)
+    steps, weights = (coef * x + noise) ** 2 - x**2, stats.norm.pdf(noise) / 100
+    assert np.all((steps @ weights)[x[:, 0] ** 2 > drift.level] <= -drift.margin)
+    assert_allclose(np.max(np.exp(drift.rate * steps) @ weights), drift.bound)

@@ -5,15 +5,18 @@ They come from *PAC-Bayes bounds on variational tempered posteriors for Markov m
 :math:`r_n(\theta, \theta_0)` is :math:`\log(p_{\theta_0} / p_\theta)`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import optimize, signal, special, stats
+from scipy import optimize, signal
+from sklearn.utils.validation import check_is_fitted
 
 from skmarkov._checks import check_number
-from skmarkov._typing import Array
+from skmarkov._sequences.labelled import by_label
+from skmarkov._typing import Array, Draws
+from skmarkov.bounds import _laws
 
 __all__ = [
     "OracleTerms",
@@ -24,6 +27,8 @@ __all__ = [
     "oracle_bound",
     "oracle_terms",
     "pac_bayes_bound",
+    "pac_bayes_terms",
+    "parameter_moment",
 ]
 
 Moments = Callable[[Array], tuple[ArrayLike, ArrayLike]]
@@ -57,58 +62,121 @@ class OracleTerms(NamedTuple):
 
 
 def oracle_terms(moments: Moments, rho: Any, prior: Any) -> OracleTerms:
-    r"""Integrate the three terms over a law :math:`\rho_n` of one parameter, by Gaussian quadrature.
+    r"""Integrate the three terms over a law :math:`\rho_n` of the parameter.
+
+    Up to 5 free coordinates the rule is Gauss's. Above, 4,096 of Sobol's points give about 3 digits.
 
     Parameters
     ----------
     moments : callable
-        Maps an array of parameter values to the mean and the variance of :math:`r_n` at each, as smooth functions.
-    rho, prior : frozen continuous scipy.stats distribution
-        :math:`\rho_n` and :math:`\pi`.
+        Maps parameter values (m, ...) to the mean (m,) and the variance (m,) of :math:`r_n`, as smooth functions.
+    rho, prior : frozen scipy.stats distribution, or a list of them
+        :math:`\rho_n` and :math:`\pi`: ``dirichlet``, ``multivariate_normal``, or continuous and univariate, with a
+        law for each entry of its arguments. A list holds independent laws, such as those of a matrix's rows.
 
     Returns
     -------
     OracleTerms
         All infinite if `rho` reaches outside the support of `prior`.
     """
-    (low, high), (prior_low, prior_high) = rho.support(), prior.support()
-    if low < prior_low or high > prior_high:
+    prior_kl = _laws.divergence(rho, prior)
+    if prior_kl == np.inf:
         return OracleTerms(np.inf, np.inf, np.inf)
-    theta, weights = _quadrature(rho)
-    terms = np.broadcast_arrays(*moments(theta), rho.logpdf(theta) - prior.logpdf(theta))
-    return OracleTerms(*(float(weights @ term) for term in terms))
+    theta, weights = _laws.quadrature(rho)
+    mean, variance, _ = np.broadcast_arrays(*moments(theta), weights)
+    return OracleTerms(float(weights @ mean), float(weights @ variance), prior_kl)
 
 
-def best_oracle_terms(moments: Moments, centre: float, prior: Any) -> OracleTerms:
-    """Return the terms of the scaled Beta law with mean `centre` whose radius is least.
+def best_oracle_terms(moments: Moments, centre: ArrayLike, prior: Any) -> OracleTerms:
+    """Return the terms of the law with mean `centre` whose width makes the radius least.
 
-    The paper fixes the sum of the two shapes at n. This searches over that sum, with both shapes at least 1.
+    The paper fixes the sum of a Beta law's two shapes at n. This searches over it, with every shape at least 1.
 
     Parameters
     ----------
     moments : callable
         As in :func:`oracle_terms`.
-    centre : float
+    centre : float or array-like
         The true parameter, or for a wrong model the one closest to the truth.
-    prior : frozen continuous scipy.stats distribution
-        The prior, on a bounded interval, to which the Beta law is scaled.
+    prior : frozen scipy.stats distribution, or a list of them
+        It sets the family: Beta laws scaled to a bounded support, Dirichlet laws (for each row of a matrix), or
+        multivariate normal laws with a multiple of its covariance.
 
     Returns
     -------
     OracleTerms
-        Valid for the scaled Beta family and for the exact tempered posterior.
+        Valid for any variational family that holds such laws, and for the exact tempered posterior.
     """
-    low, high = prior.support()
-    if not -np.inf < low < centre < high < np.inf:
-        raise ValueError(f"The prior must have a bounded support, with {centre} inside; got ({low}, {high}).")
-    shares = np.array([centre - low, high - centre])
+    mean = np.asarray(centre, dtype=np.float64)
 
-    def terms(log_shape: float) -> OracleTerms:
-        shapes = np.exp(log_shape) * shares / shares.min()
-        return oracle_terms(moments, stats.beta(*shapes, loc=low, scale=high - low), prior)
+    def terms(log_tightness: float) -> OracleTerms:
+        return oracle_terms(moments, _laws.centred(prior, mean, np.exp(log_tightness)), prior)
 
     best = optimize.minimize_scalar(lambda x: -1 / (1 + terms(x).radius), bounds=(0, 25))  # finite at any radius
     return terms(best.x)
+
+
+def parameter_moment(function: Callable[[Array], ArrayLike], rho: Any, power: float) -> Array:
+    r"""Return :math:`\int |f|^{\text{power}} \, d\rho_n`, which Assumption 3.1 and Proposition 3.1 bound by C / n.
+
+    Parameters
+    ----------
+    function : callable
+        Maps parameter values (m, ...) to :math:`f(\theta, \theta_0)`, of shape (m,) or (m, n_functions).
+    rho : frozen scipy.stats distribution, or a list of them
+        As in :func:`oracle_terms`.
+    power : float
+        The paper's :math:`2 + \delta`.
+
+    Returns
+    -------
+    float or ndarray of shape (n_functions,)
+        To about 3 digits, since the integrand has a kink.
+    """
+    check_number(power, "power", 0)
+    theta, weights = _laws.quadrature(rho)
+    return weights @ np.abs(function(theta)) ** power
+
+
+def pac_bayes_terms(estimator: Any, truth: Mapping[str, ArrayLike] | float) -> tuple[float, float]:
+    r"""Return the two terms of Proposition 2.1 for a fitted posterior, on its training data.
+
+    Parameters
+    ----------
+    estimator : fitted TemperedVBMarkov
+    truth : dict or float
+        The true parameters, shaped like the means of ``posterior_``; fixed ones may be left out. For a truth outside
+        the model, its log-likelihood of the steps that the fit scores.
+
+    Returns
+    -------
+    log_ratio : float
+        :math:`\int r_n \, d\rho`.
+    prior_kl : float
+        :math:`\mathrm{KL}(\rho \| \pi)`, plus the price of whatever the fit took from the data, such as a learned
+        prior: the proposition needs a prior that was fixed beforehand.
+    """
+    check_is_fitted(estimator)
+    if not hasattr(estimator, "record_"):
+        raise TypeError(f"Proposition 2.1 is about a TemperedVBMarkov; got a {type(estimator).__name__}.")
+    likelihood = estimator.record_.likelihood
+    averages = estimator.posterior_.averages(likelihood)
+    if isinstance(truth, Mapping):
+        truth = likelihood(_as_draw(truth, estimator.posterior_))[0]
+    return float(truth - averages.log_likelihood), float(averages.divergence + estimator.record_.price)
+
+
+def _as_draw(values: Mapping[str, Any], posterior: Any) -> Draws:
+    """Return the user's values of a posterior's parameters, with the fixed ones, as one draw."""
+    if unknown := [name for name in values if name not in posterior]:
+        raise ValueError(f"truth names {unknown}, but the parameters are {list(posterior)}.")
+    draw = {}
+    for name, parameter in posterior.prior.items():
+        axes = [posterior.coords.get(dim) for dim in parameter.dims]
+        draw[name] = parameter.shaped(by_label(values[name], axes, name) if name in values else parameter.fixed)[None]
+        if np.isnan(draw[name]).any():
+            raise ValueError(f"truth lacks values for {name!r}, which is not fixed.")
+    return draw
 
 
 def pac_bayes_bound(log_ratio: float, prior_kl: float, *, alpha: float = 0.5, epsilon: float = 0.05) -> float:
@@ -277,15 +345,3 @@ def _covariance_sum(decay: Array, steps: Array, first: Array, delta: float) -> A
     between_steps = 2 * steps * reach + root * over_other_steps(root)
     with_first = 2 * (steps + first + root * np.sqrt(first)) * decay
     return 4 / n * np.sum(reach + 2 * decay) + 2 * n ** (delta / 2) * np.sum(between_steps + with_first, axis=-1)
-
-
-def _quadrature(law: Any) -> tuple[Array, Array]:
-    """Return Gauss-Hermite nodes, carried through the quantiles to the inside of the support, and their weights."""
-    scores, weights = special.roots_hermitenorm(32)
-    tail = special.ndtr(-np.abs(scores))
-    nodes = np.where(scores < 0, law.ppf(tail), law.isf(tail))
-    low, high = law.support()
-    inside = (nodes > low) & (nodes < high)
-    if weights[~inside].sum() > 1e-6:
-        raise ValueError("rho has mass too close to an end of its support to integrate; choose a narrower law.")
-    return nodes[inside], weights[inside] / weights[inside].sum()

@@ -20,7 +20,7 @@ from skmarkov.chains._reading import square_matrix
 from skmarkov.chains._spectrum import spectral_gap, timescales
 from skmarkov.chains._stationary import stationary, time_share
 from skmarkov.chains._structure import communicating_classes, period, recurrent_states
-from skmarkov.chains.autoregressive import AR1Chain
+from skmarkov.chains.autoregressive import AR1Chain, SquareDrift
 from skmarkov.chains.base import Chain, Drift
 from skmarkov.chains.birth_death import RecurrentBirthDeathChain, birth_death_transition
 from skmarkov.chains.finite import FiniteChain
@@ -33,6 +33,7 @@ __all__ = [
     "Drift",
     "FiniteChain",
     "RecurrentBirthDeathChain",
+    "SquareDrift",
     "absorption_probability",
     "absorption_time",
     "alpha_mixing",

@@ -183,7 +183,7 @@ def square_matrix(transition: Any, contexts: Any = None, states: Any = None) -> 
            [0. , 0. , 1. ],
            [0.2, 0.8, 0. ]])
     """
-    if contexts is None or is_labelled(transition):
+    if contexts is None or not np.size(contexts) or is_labelled(transition):
         matrix = read(transition)
     else:
         words = np.asarray(contexts).reshape(len(contexts), -1)

@@ -14,6 +14,23 @@ from skmarkov.chains._validation import check_counts, require
 from skmarkov.chains.base import Chain, Drift
 
 
+class SquareDrift(NamedTuple):
+    r"""A drift condition on the steps of :math:`M_t = ((X_t - \text{mean}) / \text{scale})^2`.
+
+    Attributes
+    ----------
+    margin, level : ndarray of shape (...)
+        :math:`E[M_1 - M_0 \mid X_0] \le -\text{margin}` wherever :math:`M_0 > \text{level}`.
+    rate, bound : ndarray of shape (...)
+        :math:`E[\exp(\text{rate} \, (M_1 - M_0)) \mid X_0] \le \text{bound}` everywhere.
+    """
+
+    margin: Array
+    level: Array
+    rate: Array
+    bound: Array
+
+
 class AR1Chain(Chain):
     """Chains ``X[t] = intercept + coef * X[t - 1] + scale * noise[t]``, with standard Gaussian noise.
 
@@ -81,6 +98,18 @@ class AR1Chain(Chain):
         noise_moment = 2 ** (power / 2) * gamma((power + 1) / 2) / np.sqrt(np.pi)
         offset = gap + noise_moment * gap ** (1 - power)  # by convexity, E V(X_1) <= (1 - gap) V(x) + offset
         return Drift.from_contraction(lambda x: 1 + np.abs((np.asarray(x) - mean) / self.scale) ** power, gap, offset)
+
+    def square_drift(self) -> SquareDrift:
+        """Return the constants of Hajek's drift condition for the squared state, for any stationary chain.
+
+        Returns
+        -------
+        SquareDrift
+            With g = ``1 - coef**2``, a step has the mean ``1 - g * M``. At the rate g / 4, its exponential has the
+            greatest mean at M = 0.
+        """
+        gap = (self.scale / self.stationary()[1]) ** 2
+        return SquareDrift(np.ones_like(gap), 2 / gap, gap / 4, (1 - gap / 2) ** -0.5)
 
     def alpha_mixing(self, lags: ArrayLike, *, start: Any = "stationary") -> Array:
         """Return the exact α-mixing coefficients.
