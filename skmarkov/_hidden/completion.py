@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import xlogy
 
 from skmarkov._draws import n_draws, take
 from skmarkov._hidden.model import HiddenModel
@@ -123,9 +124,36 @@ class Completion:
 
     def draw_paths(self, draws: Draws) -> Paths:
         """Draw one path for each draw."""
+        if self._known_path is not None:
+            return self._on_known_path(draws, self._known_path)
         states, log_partition = self.model.recursion(draws, self.data).draw_paths(np.arange(n_draws(draws)), self.rng)
+        return self._tallied(states, log_partition)
+
+    def log_partition(self, draws: Draws) -> Array:
+        """Return log Z (m,)."""
+        if self._known_path is not None:
+            return self.draw_paths(draws).log_partition
+        return self.model.recursion(draws, self.data).log_partition()
+
+    def _tallied(self, states: Array, log_partition: Array) -> Paths:
         flow, first = tallies.count_steps(*self.model.dynamics.trellis[:2], self.data.restart, states)
         return Paths(states, flow, first, log_partition)
+
+    @cached_property
+    def _known_path(self) -> Array | None:
+        """The states (n, 1), if the user's `symbols` leave no doubt of them."""
+        known = self.data.known
+        is_sure = known is not None and known.min() >= 0 and np.array_equal(self.model.symbol, self.model.window)
+        return known[:, None] if is_sure and len(self.model.symbol) == self.model.n_symbols else None  # type: ignore[index]
+
+    def _on_known_path(self, draws: Draws, path: Array) -> Paths:
+        """With one path to sum over, log Z needs no recursion."""
+        paths = self._tallied(path.repeat(n_draws(draws), axis=1), np.empty(0))
+        logs = np.log(np.maximum(np.vstack(self.model.dynamics.laws(draws)), 1e-300))
+        total = (np.r_[paths.flow, paths.first] * logs).sum(0) - self.model.beta * self._total_loss(paths)(draws).sum(1)
+        for name, counts in self._label_counts(paths).items():
+            total += xlogy(counts, draws[name]).sum((1, 2))
+        return paths._replace(log_partition=total)
 
     def use(self, paths: Paths) -> Array:
         """Return the rows (m, W + 1) behind each term of the data: each window's, and then the chain's."""
@@ -138,14 +166,17 @@ class Completion:
 
     def counts(self, paths: Paths) -> Draws:
         """Return the counts (m, rows, outcomes) for each free conjugate parameter."""
-        model = self.model
-        counts = model.dynamics.counts(paths.flow, paths.first)
+        counts = self.model.dynamics.counts(paths.flow, paths.first) | self._label_counts(paths)
+        return {name: counts[name].reshape(-1, *self.conjugate[name].free.shape) for name in self.priors}
+
+    def _label_counts(self, paths: Paths) -> Draws:
+        model, counts = self.model, {}
         for name, codes in self.codes.items():
             n_labels = self.conjugate[name].shape[1]
             counts[name] = model.beta * tallies.count_codes(
                 codes, n_labels, paths.states, model.symbol, model.n_symbols
             )
-        return {name: counts[name].reshape(-1, *self.conjugate[name].free.shape) for name in self.priors}
+        return counts
 
     def draw_probabilities(self, counts: Draws) -> Draws:
         """Draw the conjugate parameters given their counts alone."""
@@ -205,6 +236,10 @@ class Completion:
 
     def terms(self, paths: Paths) -> Terms:
         """Return the terms of m points, each on its own path."""
+        return self._terms(self._total_loss(paths), np.r_[paths.flow, paths.first])
+
+    def _total_loss(self, paths: Paths) -> Callable[[Draws], Array]:
+        """Return the function from m draws to each window's total loss (m, W), less that of the counted labels."""
         rows, windows, weights = self._reduced(paths.states)
         shape = windows.shape[1], len(self.model.dynamics.windows)
         length = _BLOCK // (shape[0] * shape[1]) + 1
@@ -215,7 +250,7 @@ class Completion:
                 tallies.add_own_losses(losses(block), windows[block], weights[block], totals)
             return totals
 
-        return self._terms(total_loss, np.r_[paths.flow, paths.first])
+        return total_loss
 
     def n_reduced_rows(self, n_paths: int) -> int:
         """Return on how many rows the terms of so many paths are evaluated."""

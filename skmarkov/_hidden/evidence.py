@@ -17,10 +17,10 @@ from skmarkov.inference.blocks import Blocks
 from skmarkov.inference.evidence import Evidence, bridge
 from skmarkov.inference.proposal import StudentMixture
 
-_GOOD_ERROR = 0.15  # nats
+_GOOD_ERROR = 0.25  # nats
 _FAIR_ERROR = 0.5
 _FIRST_DRAWS = 128
-_DEAR_PASS = 10**5  # edge updates, below which more draws are cheap enough to be worth having
+_DEAR_PASS = 3 * 10**5  # edge updates, below which more draws are cheap enough to be worth having
 _MAX_FITTED = 80  # coordinates, past which the draws are too few to fit a whole covariance
 _MAX_CHARTED = 300
 
@@ -102,7 +102,7 @@ class _OverPaths:
 
     def _at_own(self, trace: Trace) -> Array:
         completion, (draws, points, *_) = self.completion, trace
-        log_partition = completion.model.recursion(self._at_means(points), completion.data).log_partition()
+        log_partition = completion.log_partition(self._at_means(points))
         paths = completion.draw_paths(draws)._replace(log_partition=log_partition)
         return self._log_ratio(points, draws, paths, completion.counts(paths))
 

@@ -7,8 +7,9 @@ from skmarkov._hidden.sweeps import Chains, Trace
 from skmarkov.inference.proposal import StudentMixture
 
 _MAX_SIZE = 200
-_INTERVAL = 4  # sweeps between jumps
-_OFFERS = 8  # to each chain, at each jump
+_INTERVAL = 2  # sweeps between jumps
+_OFFERS = 4, 32  # to each chain at each jump: the more, the cheaper a pass
+_CHEAP_WORK = 2 * 10**6  # edge updates
 _JUDGED = 512  # draws on which the guide is tried
 
 
@@ -22,6 +23,8 @@ class Jumps:
         self.space = chains.completion.model.space
         self.log_density = labelling.restricted(chains.completion.model.log_posterior(chains.completion.data))
         self.n_calls = 0
+        work = len(chains.completion.rows) * len(chains.completion.model.dynamics.edge) + 200 * self.space.size
+        self.n_offers = int(np.clip(_CHEAP_WORK / (work * chains.count), *_OFFERS))
 
     @classmethod
     def if_useful(cls, chains: Chains, labelling: Labelling, trace: Trace, correlation_time: float) -> "Jumps | None":
@@ -38,7 +41,7 @@ class Jumps:
         offers = jumps.guide.draw(len(judged), chains.rng)
         at_offers = jumps.log_density(offers) - jumps.guide.log_density(offers)
         acceptance = np.exp(np.minimum(at_offers - at_own[:, None], 0)).mean()
-        if acceptance * _OFFERS / _INTERVAL * correlation_time < 2:
+        if min(acceptance * jumps.n_offers, 1) / _INTERVAL * correlation_time < 1:
             return None
         return cls(chains, labelling, StudentMixture.fit(points, chains.rng))
 
@@ -49,7 +52,7 @@ class Jumps:
             return
         chains, rng = self.chains, self.chains.rng
         chains.align(self.labelling)
-        offers = rng.permutation(self.guide.draw(_OFFERS * chains.count, rng))
+        offers = rng.permutation(self.guide.draw(self.n_offers * chains.count, rng))
         points = np.vstack([chains.completion.charted(chains.points, chains.draws), offers])
         log_weights = (self.log_density(points) - self.guide.log_density(points)).reshape(-1, chains.count)
         chosen = (log_weights + rng.gumbel(size=log_weights.shape)).argmax(0) * chains.count + np.arange(chains.count)

@@ -18,7 +18,7 @@ _DISAGREE = (
     "Independent chains do not agree (R-hat is {:.2f}), so they do not pass between the parts of the posterior. Lower "
     "`n_components` or `order`, or single out one part with `prior`, `fixed` or a few known `symbols`."
 )
-_MAX_R_HAT = 1.05
+_R_HAT_LIMITS = 1.05, 1.2  # the looser, the fewer draws are wanted of each chain
 _WARM_UP = 12, 20  # sweeps, after each of which the moves are reshaped
 _LEAST_SWEEPS = 40
 _MAX_DRAWS = 64  # for each effective one that is wanted
@@ -78,6 +78,7 @@ class _Run:
         self.n_sweeps = 0
         self.ess = 0.0
         self.r_hat = np.inf
+        self.max_r_hat = float(np.clip(1 + 2 * chains.count / job.min_ess, *_R_HAT_LIMITS))
         n_numbers = sum(parameter.fixed.size for parameter in job.model.space.values())
         n_stored = np.clip(_STORED_NUMBERS // n_numbers, 1.5 * job.min_ess, _STORED_DRAWS * job.min_ess)
         self.room = max(int(n_stored) // chains.count, 2 * _LEAST_SWEEPS)
@@ -92,13 +93,13 @@ class _Run:
         most = max(_MAX_DRAWS * wanted // self.chains.count, 20 * _LEAST_SWEEPS)
         planned = max(int(1.25 * wanted / self.chains.count), _LEAST_SWEEPS)
         while self._extend(planned):
-            if self.ess >= wanted and self.r_hat <= _MAX_R_HAT:
+            if self.ess >= wanted and self.r_hat <= self.max_r_hat:
                 return None
-            shortfall = max(wanted / self.ess, (self.r_hat - 1) / (_MAX_R_HAT - 1))
+            shortfall = max(wanted / self.ess, (self.r_hat - 1) / (self.max_r_hat - 1))
             if self.n_sweeps >= most or (self.n_sweeps > most / 4 and shortfall * self.n_sweeps > 4 * most):
-                return _DISAGREE.format(self.r_hat) if self.r_hat > _MAX_R_HAT else TOO_FEW.format(self.ess)
+                return _DISAGREE.format(self.r_hat) if self.r_hat > self.max_r_hat else TOO_FEW.format(self.ess)
             planned = min(int(self.n_sweeps * np.clip(1.1 * shortfall, 1.25, 3)), most)
-            if shortfall > 2:
+            if shortfall > 1.5:
                 self._reshape()
         return STOPPED
 
@@ -137,7 +138,7 @@ class _Run:
         watched, is_faint = _watched(self.chains.completion, self.trace, self.has_spare)
         watched = watched.reshape(-1, self.chains.count, watched.shape[1])
         self.ess, self.r_hat = _worth(watched, is_faint)
-        if self.r_hat > _MAX_R_HAT and len(watched) >= 2 * _LEAST_SWEEPS:
+        if self.r_hat > self.max_r_hat and len(watched) >= 2 * _LEAST_SWEEPS:
             later = slice(len(watched) // 2, None)
             if (worth := _worth(watched[later], is_faint))[0] > 1.5 * self.ess:
                 self.ess, self.r_hat = worth

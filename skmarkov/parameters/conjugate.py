@@ -39,25 +39,27 @@ class DirichletMixture:
         self.concentrations = np.where(free, concentrations, 1.0)
         self.weights = free * self.concentrations
         self.totals = self.weights.sum(2) + ~free.any(1)
-        self.log_gammas = gammaln(self.concentrations).reshape(len(concentrations), -1)
-        self.log_norms = self.log_gammas.sum(1) - gammaln(self.totals).sum(1)
+        self.log_norms = gammaln(self.concentrations).sum((1, 2)) - gammaln(self.totals).sum(1)
+        self.symmetric = concentrations[:, 0] if concentrations[0].size == 1 else None
 
-    def log_densities(self, logs: Array) -> Array:
+    def _log_densities(self, logs: Array) -> Array:
         """Return the log density (G, m) under each of the concentrations."""
         return self.weights.reshape(len(self.weights), -1) @ logs.reshape(len(logs), -1).T - self.log_norms[:, None]
 
     def log_density(self, logs: Array) -> Array:
-        return log_sum_exp(self.log_densities(logs)) - np.log(len(self.weights))
+        return log_sum_exp(self._log_densities(logs)) - np.log(len(self.weights))
 
     def _log_evidences(self, counts: Array) -> Array:
         """Return the log evidence (G, m) under each of the concentrations."""
         counts = self.free * counts
-        flat = counts.reshape(len(counts), -1)
-        draw, entry = np.nonzero(flat)
-        concentrations = self.concentrations.reshape(len(self.weights), -1)[:, entry]
-        rises = gammaln(concentrations + flat[draw, entry]) - self.log_gammas[:, entry]
-        falls = gammaln(self.totals[:, None] + counts.sum(2)) - gammaln(self.totals[:, None])
-        return np.array([np.bincount(draw, rise, len(counts)) for rise in rises]) - falls.sum(2)
+        falls = _log_rising(self.totals[:, None], counts.sum(2)).sum(2)
+        if self.symmetric is None:
+            return _log_rising(self.concentrations[:, None], counts).sum((2, 3)) - falls
+        is_seen = counts > 0  # then all that matters is how many entries have each count
+        values, which = np.unique(counts[is_seen], return_inverse=True)
+        draw = np.arange(len(counts)).repeat(is_seen.sum((1, 2)))
+        tally = np.bincount(which * len(counts) + draw, minlength=len(values) * len(counts)).reshape(-1, len(counts))
+        return _log_rising(self.symmetric, values) @ tally - falls
 
     def log_evidence(self, counts: Array) -> Array:
         return log_sum_exp(self._log_evidences(counts)) - np.log(len(self.weights))
@@ -113,6 +115,11 @@ class StayOrMove:
     def mean(self, counts: Array) -> Array:
         choice = self.choice.mean(self._choices(counts))
         return np.where(self.stays, choice[..., :1], choice[..., 1:] * self.destination.mean(counts))
+
+
+def _log_rising(start: Array, count: Array) -> Array:
+    """Return the log of start * (start + 1) * ..., with `count` factors."""
+    return gammaln(start + count) - gammaln(start)
 
 
 def normalised(logs: Array, free: Array) -> Array:
