@@ -45,7 +45,7 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         ``"gaussian"``, ``"student_t"``, ``"poisson"``, ``"categorical"``, ``"autoregressive"``, ``"squared"``,
         ``"absolute"``, ``"huber"``, ``"zero_one"``, ``"direct"``, an object of :mod:`skmarkov.losses`, or a
         function as in :class:`~skmarkov.losses.Custom`, whose parameters are the keys of `prior` and `fixed`.
-        ``"auto"`` is categorical for each column of labels or of just two values, and Gaussian for the other numbers.
+        ``"auto"`` is categorical for each column of labels, two values or a few codes, and Gaussian for the rest.
     n_components : int or "auto", optional
         The number of hidden symbols. By default 2, or the labels observed where those are the symbols. ``"auto"``
         chooses it by log Z, and the certificate pays for the choice.
@@ -344,7 +344,13 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         for column in self.loss_.closed_columns():
             if unseen := table.unseen(column, self._labels_[column]):
                 raise ValueError(f"X holds the label {unseen[0]!r}, which is not among the loss's `labels`.")
-        return table.numbers(self._labels_)
+        values = table.numbers(self._labels_)
+        if not self.loss_.n_inputs:
+            return values
+        return np.hstack([values, self.loss_.coded_inputs(table, list(range(table.n_columns)))])
+
+    def _loss_inputs(self) -> list[Any]:
+        return self.loss.inputs if isinstance(self.loss, Loss) else []
 
     def _observe(self, table: Table) -> Observations:
         return Observations.of(self._values(table), table.offsets, self.loss_)._replace(**self._inputs(table))
@@ -482,7 +488,7 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         """
         rows = self._sample_rows(n_samples, covariates).alone()
         predictor = Predictor(self._model(), self.posterior_.draws, self.posterior_.weights)
-        values, symbols = predictor.simulate(rows, len(self._labels_), self._rng(random_state))
+        values, symbols = predictor.simulate(rows, len(self._labels_), self._rng(random_state), covariates)
         X = settings.decoded(values, self._labels_)
         return (X, self.shift_.symbols[symbols]) if return_symbols else X
 

@@ -9,6 +9,7 @@ from skmarkov._draws import log_sum_exp, take
 from skmarkov._hidden.approximation import approximate
 from skmarkov._hidden.atoms import posterior_modes
 from skmarkov._hidden.capacity import check_tempered
+from skmarkov._hidden.components import order_components
 from skmarkov._hidden.gradients import Gradient
 from skmarkov._hidden.job import IMPOSSIBLE, JITTER, STOPPED, TOO_FEW, Fit, Job, Kept
 from skmarkov._hidden.labelling import Labelling
@@ -24,6 +25,7 @@ from skmarkov.inference.sampler import ImportanceSampler, Particles, sample_post
 
 _MAX_WEIGHED = 60  # parameters, past which the weights of independent draws are seldom even
 _ROWS_FOR_A_PARAMETER = 50  # with fewer, the normal approximation is not worth a try
+_MAX_ADAPTED = 20  # parameters, past which sweeps cost less than fitting a proposal to such draws
 _RIVAL = 8.0  # nats below the best mode within which another matters
 
 
@@ -41,7 +43,7 @@ def infer(job: Job, method: str) -> Fit:
     else:
         fit = _temper(job, symmetry, parts.found.points)
     trouble = STOPPED if job.report("posterior") else parts.trouble or fit.trouble
-    return fit.sorted(symmetry)._replace(trouble=trouble)
+    return order_components(fit, job.model).sorted(symmetry)._replace(trouble=trouble)
 
 
 def _near_the_modes(job: Job, symmetry: Symmetry, parts: Survey, method: str) -> Fit | None:
@@ -56,7 +58,10 @@ def _near_the_modes(job: Job, symmetry: Symmetry, parts: Survey, method: str) ->
     if size > _MAX_WEIGHED:
         return None
     log_density, modes = _one_labelling(job, symmetry, points)
-    particles = ImportanceSampler(log_density, modes, job.rng).run(job.min_ess, job.report)
+    sampler = ImportanceSampler(log_density, modes, job.rng)
+    particles = sampler.run(job.min_ess, job.report)
+    if particles is None and size <= _MAX_ADAPTED:
+        particles = sampler.adapt(job.min_ess, job.report)
     return None if particles is None else _as_fit(job, symmetry, particles)
 
 
@@ -110,7 +115,8 @@ def _jittered(job: Job, points: Array, root: Array) -> Kept:
 def _one_labelling(job: Job, symmetry: Symmetry, starts: Array) -> tuple[LogDensity, list[Mode]]:
     """Return the density, cut down to the labelling of its main mode, and the modes there."""
     space, log_density = job.model.space, job.model.log_posterior(job.data)
-    climb = partial(posterior_modes, space, log_density, gradient=Gradient(job.model, job.data))
+    gradient = None if job.model.loss.is_noiseless else Gradient(job.model, job.data)  # counted moves need no pass
+    climb = partial(posterior_modes, space, log_density, gradient=gradient)
     modes = climb(starts, min(0.1, len(job.data.rows) ** -0.5))
     job.report("modes")
     if not symmetry.log_count:

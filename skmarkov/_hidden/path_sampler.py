@@ -150,8 +150,13 @@ def _watched(completion: Completion, trace: Trace, has_spare: bool) -> tuple[Arr
 
     Those are the probabilities of outcomes that hardly occur, and all moves if a spare symbol may share them out.
     """
-    columns = [trace.log_partition[:, None], trace.points]
-    is_faint = [np.zeros(1 + trace.points.shape[1], bool)]
+    columns = [trace.log_partition[:, None]]
+    for name, where in completion.rest.slices.items():
+        is_mixed = any(dim.endswith("component") for dim in completion.rest[name].dims)  # which may swap places
+        columns.append(
+            np.sort(trace.draws[name], axis=2).reshape(trace.size, -1) if is_mixed else trace.points[:, where]
+        )
+    is_faint = [np.zeros(column.shape[1], bool) for column in columns]
     for name in completion.priors:
         entries = trace.draws[name].reshape(trace.size, -1)
         entries = entries[:, np.argsort(-entries.mean(0))[:_WATCHED]]

@@ -38,7 +38,7 @@ def choose_loss(loss: Any, table: Table, given: set[str]) -> Loss:
     labelled = [
         i
         for i, kind in enumerate(table.kinds)
-        if kind == "label" or loss == "categorical" or (not asks_for_numbers and _repeats_two_values(table, i))
+        if kind == "label" or loss == "categorical" or (not asks_for_numbers and _looks_coded(table, i))
     ]
     if not labelled or table.n_columns == 1:
         return as_loss("categorical" if labelled else "gaussian")
@@ -48,8 +48,8 @@ def choose_loss(loss: Any, table: Table, given: set[str]) -> Loss:
     return ByColumns(groups)
 
 
-def _repeats_two_values(table: Table, column: int) -> bool:
-    return table.n_rows >= _LEAST_ROWS_OF_A_FLAG and table.is_two_valued(column)
+def _looks_coded(table: Table, column: int) -> bool:
+    return (table.n_rows >= _LEAST_ROWS_OF_A_FLAG and table.is_two_valued(column)) or table.holds_codes(column)
 
 
 def widen_labels(loss: Loss, table: Table, prior: Any, fixed: Any) -> None:

@@ -53,6 +53,12 @@ class StudentMixture:
             membership = np.exp(logs - log_sum_exp(logs)).reshape(2, count, -1).sum(0)
         return mixture
 
+    def widened(self, factor: float, other: "StudentMixture", share: float) -> "StudentMixture":
+        """Return this mixture made wider by a factor, and with a `share` of another."""
+        own, others = (mixture.shares.reshape(2, -1).sum(0) for mixture in (self, other))
+        shares = np.r_[(1 - share) * own, share * others]
+        return StudentMixture(shares, np.r_[self.centres, other.centres], np.r_[factor * self.roots, other.roots])
+
     def _components(self, points: Array) -> tuple[Array, Array]:
         """Return each component's weighted log density and squared distance, both (2 c, m)."""
         whitened = ((points - at) @ matrix for at, matrix in zip(self.centres, self.whitening, strict=True))

@@ -13,6 +13,8 @@ from skmarkov.inference.proposal import StudentMixture
 
 _PILOT = 400
 _LEAST_EFFICIENCY = 0.2
+_LEAST_ADAPTED_EFFICIENCY = 0.1
+_MAX_REFITS = 4
 _MAX_STAGES = 40
 _MAX_SWEEPS = 40
 
@@ -21,7 +23,7 @@ class Particles(NamedTuple):
     """Weighted draws from a density, and an estimate of the log of its integral, with its standard `error`.
 
     `points` is (m, d). `weights` (m,) sum to 1, and `values` (m,) is the log density at the points. They are worth
-    `ess` independent draws. `n_iter` counts the stages of the bridge, and is 1 for plain importance sampling.
+    `ess` independent draws. `n_iter` counts the stages of the bridge or the proposals of importance sampling.
     """
 
     points: Array
@@ -52,6 +54,8 @@ def sample_posterior(
         return particles
     if parts := further_parts():
         return sample_posterior(log_density, modes + parts, min_ess, rng, report)
+    if (particles := weighted.adapt(min_ess, report)) is not None:
+        return particles
     # A draw of density zero is of no use to the bridge, so we draw more, and leave it out but for its count.
     n_wanted = max(2 * min_ess, 1000) / max(np.isfinite(weighted.values).mean(), 0.05)
     weighted.add(max(n_wanted - len(weighted.values), 1))
@@ -69,7 +73,10 @@ class ImportanceSampler:
         self.log_density = log_density
         self.proposal = StudentMixture.at(modes)
         self.rng = rng
-        self.points = np.empty((0, len(modes[0].point)))
+        self._clear()
+
+    def _clear(self) -> None:
+        self.points = np.empty((0, self.proposal.centres.shape[1]))
         self.values = np.empty(0)
         self.log_weights = np.empty(0)
 
@@ -81,14 +88,36 @@ class ImportanceSampler:
         self.values = np.r_[self.values, values]
         self.log_weights = np.r_[self.log_weights, values - self.proposal.log_density(fresh)]
 
-    def run(self, min_ess: int, report: Callable[[str], bool]) -> Particles | None:
-        """Draw until the draws are worth `min_ess`. Return None as soon as their weights prove too uneven."""
-        self.add(_PILOT)
+    def adapt(self, min_ess: int, report: Callable[[str], bool]) -> Particles | None:
+        """After `run` has failed, refit the proposal to all the weighted draws so far, and try again a few times."""
+        at_modes, size = self.proposal, self.points.shape[1]
+        points, log_weights = self.points[:0], self.log_weights[:0]
+        for n_refits in range(1, _MAX_REFITS + 1):
+            points = np.r_[points, self.points]
+            log_weights = np.r_[log_weights, self.log_weights]
+            n_heaviest = 3 * n_refits * (size + 4)
+            if np.isfinite(log_weights).sum() < 2 * n_heaviest:
+                return None
+            # The heaviest draws count alike, so that the fit rests on enough of them, and leans to where it fell short.
+            weights = np.exp(np.minimum(log_weights - np.sort(log_weights)[-n_heaviest], 0))
+            fitted = StudentMixture.fit(points[resample(weights, min(len(points), 2000), self.rng)], self.rng)
+            self.proposal = fitted.widened(1.1, at_modes, 0.1)
+            self._clear()
+            least = _LEAST_EFFICIENCY if n_refits < _MAX_REFITS - 1 else _LEAST_ADAPTED_EFFICIENCY
+            if particles := self.run(min_ess, report, _PILOT + 40 * size, least):
+                return particles._replace(n_iter=1 + n_refits)
+        return None
+
+    def run(
+        self, min_ess: int, report: Callable[[str], bool], n_first: int = _PILOT, least: float = _LEAST_EFFICIENCY
+    ) -> Particles | None:
+        """Draw until the draws are worth `min_ess`. Return None as soon as less than a share `least` are effective."""
+        self.add(n_first)
         while True:
             count = len(self.points)
             ess = effective_size(self.log_weights)
             is_stopped = report("importance sampling")
-            if ess <= _LEAST_EFFICIENCY * count:
+            if ess <= least * count:
                 return None
             if ess >= min_ess or is_stopped:
                 total = log_sum_exp(self.log_weights)
