@@ -24,7 +24,7 @@ class Labelling:
 
     def __init__(self, symmetry: Symmetry, nearby: Draws, use: Array | None = None) -> None:
         self.symmetry = symmetry
-        self.identity = np.arange(symmetry.model.n_symbols)
+        self.identity = symmetry.identity
         self.nearest = symmetry.aligner(nearby) if symmetry.log_count else None
         is_idle = np.zeros(len(self.identity), bool) if use is None else np.median(use, axis=0) < _IDLE_ROWS
         self.spare = max((members[is_idle[members]] for members in symmetry.classes), key=len)

@@ -14,6 +14,7 @@ from skmarkov._hidden.gradients import Gradient
 from skmarkov._hidden.job import IMPOSSIBLE, JITTER, STOPPED, TOO_FEW, Fit, Job, Kept
 from skmarkov._hidden.labelling import Labelling
 from skmarkov._hidden.path_sampler import sample_paths
+from skmarkov._hidden.pruning import DOUBT
 from skmarkov._hidden.search import Search
 from skmarkov._hidden.spare import unused_parts
 from skmarkov._hidden.survey import Survey, samples_paths, survey
@@ -26,7 +27,6 @@ from skmarkov.inference.sampler import ImportanceSampler, Particles, sample_post
 _MAX_WEIGHED = 60  # parameters, past which the weights of independent draws are seldom even
 _ROWS_FOR_A_PARAMETER = 50  # with fewer, the normal approximation is not worth a try
 _MAX_ADAPTED = 20  # parameters, past which sweeps cost less than fitting a proposal to such draws
-_RIVAL = 8.0  # nats below the best mode within which another matters
 
 
 def infer(job: Job, method: str) -> Fit:
@@ -48,16 +48,19 @@ def infer(job: Job, method: str) -> Fit:
 
 def _near_the_modes(job: Job, symmetry: Symmetry, parts: Survey, method: str) -> Fit | None:
     """Return a fit that rests on the posterior's being nearly normal around its modes, if it is."""
-    if parts.has_spare:
-        return None
     size, (points, heights) = job.model.space.size, parts.found
+    if parts.pruned[0].idle.any() or (parts.has_spare and size > _MAX_ADAPTED):
+        return None
     is_long = len(job.data.rows) >= _ROWS_FOR_A_PARAMETER * size
     is_tried = method == "vb" or (method == "auto" and size > _MAX_WEIGHED and is_long)
-    if is_tried and not np.any(heights[1:] > heights[0] - _RIVAL) and (fit := approximate(job, symmetry, points[0])):
+    is_alone = not parts.has_spare and not np.any(heights[1:] > heights[0] - DOUBT)
+    if is_tried and is_alone and (fit := approximate(job, symmetry, points[0])):
         return fit
     if size > _MAX_WEIGHED:
         return None
     log_density, modes = _one_labelling(job, symmetry, points)
+    if parts.has_spare:
+        modes += _unused_parts(job, symmetry, modes[0])
     sampler = ImportanceSampler(log_density, modes, job.rng)
     particles = sampler.run(job.min_ess, job.report)
     if particles is None and size <= _MAX_ADAPTED:
@@ -84,11 +87,15 @@ def enumerate_atoms(job: Job) -> Fit:
 def _temper(job: Job, symmetry: Symmetry, starts: Array) -> Fit:
     """Sample any posterior, by importance sampling from the modes and, where that is not enough, by tempering."""
     log_density, modes = _one_labelling(job, symmetry, starts)
-    spare = partial(unused_parts, Search(job.model, symmetry, job.rng, job.report), job.data, modes[0])
+    spare = partial(_unused_parts, job, symmetry, modes[0])
     particles = sample_posterior(log_density, modes, job.min_ess, job.rng, job.report, spare)
     fit = _as_fit(job, symmetry, particles)
     is_weighed = np.ptp(particles.weights) > 0
     return fit if is_weighed else fit._replace(kept=_jittered(job, particles.points, modes[0].root))
+
+
+def _unused_parts(job: Job, symmetry: Symmetry, main: Mode) -> list[Mode]:
+    return unused_parts(Search(job.model, symmetry, job.rng, job.report), job.data, main)
 
 
 def _as_fit(job: Job, symmetry: Symmetry, particles: Particles) -> Fit:

@@ -98,7 +98,7 @@ class _Run:
             shortfall = max(wanted / self.ess, (self.r_hat - 1) / (self.max_r_hat - 1))
             if self.n_sweeps >= most or (self.n_sweeps > most / 4 and shortfall * self.n_sweeps > 4 * most):
                 return _DISAGREE.format(self.r_hat) if self.r_hat > self.max_r_hat else TOO_FEW.format(self.ess)
-            planned = min(int(self.n_sweeps * np.clip(1.1 * shortfall, 1.25, 3)), most)
+            planned = min(int(self.n_sweeps * np.clip(1.1 * shortfall, 1.25, 2.5)), most)
             if shortfall > 1.5:
                 self._reshape()
         return STOPPED

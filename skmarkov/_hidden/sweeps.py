@@ -55,7 +55,8 @@ class Chains:
             self.blocks = Blocks(completion.rest, completion.generic_terms(), terms, self.points[0], use, self.rng)
         width = len(completion.model.dynamics.windows) * self.count
         cost_ratio = len(completion.rows) / (completion.n_reduced_rows(self.count) + _OVERHEAD / width)
-        self.n_moves = int(np.clip(cost_ratio / 2, 2, _MOST_MOVES))
+        n_stages = 1 if self.blocks is None else len(self.blocks.stages)
+        self.n_moves = -(-int(np.clip(cost_ratio / 2, 2, _MOST_MOVES)) // n_stages)
 
     def place(self, draws: Draws, points: Array) -> None:
         """Put the chains at these draws, whose other parameters than the conjugate ones lie at `points`."""
