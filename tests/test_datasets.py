@@ -17,7 +17,7 @@ from skmarkov._sequences import read
         (datasets.load_earthquakes, (107, 1), "i", 1900, 2006),
         (datasets.load_fedfunds, (226, 1), "f", 1954.5, 2010.75),
         (datasets.load_taylor_rule, (222, 4), "f", 1955.5, 2010.75),
-        (datasets.load_filardo, (518, 2), "f", 1948 + 2 / 12, 1991.25),
+        (datasets.load_filardo, (519, 2), "f", 1948 + 1 / 12, 1991.25),
         (datasets.load_hamilton_gnp, (135, 1), "f", 1951.25, 1984.75),
         (datasets.load_nile, (100, 1), "i", 1871, 1970),
         (datasets.load_sunspots, (309, 1), "f", 1700, 2008),

@@ -75,7 +75,7 @@ def load_filardo(*, as_frame: bool = False) -> Bunch:
     Returns
     -------
     Bunch
-        `data` (floats of shape (518, 2)), `time` (years, in steps of 1/12), `feature_names` and `DESCR`.
+        `data` (floats of shape (519, 2)), `time` (years, in steps of 1/12), `feature_names` and `DESCR`.
     """
     return _load_csv("filardo", np.float64, as_frame)
 
