@@ -28,6 +28,7 @@ class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
     covariates: Any = None
     time_column: Any = None
     step: Any = None
+    exact: Any = None
     design_: Design | None = None
 
     def score_steps(self, X: Any) -> Any:
@@ -95,7 +96,9 @@ class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
         return table
 
     def _table(self, X: Any) -> Table:
-        return read(X, self.sequence_column, self.covariates, self.time_column, self.step, self._loss_inputs())
+        sees_every_event = isinstance(self.exact, str) and self.exact == "all"
+        roles = self.sequence_column, self.covariates, self.time_column, self.step
+        return read(X, *roles, inputs=self._loss_inputs(), allows_ties=sees_every_event)
 
     def _loss_inputs(self) -> list[Any]:
         """Return the columns, beside `covariates`, that the model reads and does not explain."""

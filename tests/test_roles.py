@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,6 +11,7 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
+from skmarkov import TemperedVBMarkov, inspection, plot
 from skmarkov._sequences import read
 from skmarkov._sequences.design import Design
 
@@ -139,6 +141,24 @@ def test_bad_times_name_their_row(times, step, message):
 def test_bad_roles(X, roles, message):
     with pytest.raises((ValueError, TypeError), match=message):
         read(X, **roles)
+
+
+def test_events_that_were_all_recorded_may_share_a_time():
+    X = pd.DataFrame({"t": [0, 2, 2, 3, 7], "state": list("ababa")})
+    model = TemperedVBMarkov(time_column="t", exact="all")
+    rates = inspection.maximum_likelihood(model, X).params["intensity"]
+    assert_allclose([rates[0, 1], rates[1, 0]], [2 / 3, 2 / 4], rtol=1e-3)
+    with pytest.raises(ValueError, match=r"repeats.*exact='all'"):
+        model.set_params(exact=None).fit(X)
+
+
+def test_a_forecast_is_drawn_at_its_times():
+    X = pd.DataFrame({"t": pd.Timestamp("2021") + pd.to_timedelta([0, 1, 2, 5, 6], "D"), "state": list("abbab")})
+    on_grid = plot.ForecastDisplay.from_estimator(TemperedVBMarkov(time_column="t", step="D").fit(X), X, 2)
+    assert_array_equal(on_grid.future, np.array(["2021-01-08", "2021-01-09"], "M8"))
+    continuous = plot.ForecastDisplay.from_estimator(TemperedVBMarkov(time_column="t").fit(X), X, [0.5, 3])
+    assert_array_equal(continuous.future, np.array(["2021-01-07T12", "2021-01-10T00"], "M8"))
+    plt.close("all")
 
 
 def design_of(**columns):

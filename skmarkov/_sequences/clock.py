@@ -121,7 +121,7 @@ class Clock(NamedTuple):
     times: Array
     layout: Layout
 
-    def check_order(self) -> None:
+    def check_order(self, allows_ties: bool) -> None:
         is_within = within(self.layout.offsets)
         self._refuse(
             is_within & (self.times[1:] < self.times[:-1]),
@@ -129,9 +129,10 @@ class Clock(NamedTuple):
             "Sort the rows by it. If time restarts because a new sequence begins, set sequence_column.",
         )
         self._refuse(
-            is_within & (self.times[1:] == self.times[:-1]),
+            is_within & (self.times[1:] == self.times[:-1]) & (not allows_ties),
             "repeats",
-            "Keep one row for each time. If the rows belong to different sequences, set sequence_column.",
+            "Keep one row for each time. If the rows belong to different sequences, set sequence_column. If "
+            "every event has a row, set exact='all'.",
         )
 
     def readings(self) -> Array:

@@ -1,7 +1,7 @@
 """Turn the user's container into a table: its variables, its sequences, its inputs and its times."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -27,6 +27,17 @@ from skmarkov._sequences.times import check_order, time_index
 from skmarkov._typing import Array
 
 
+class _Roles(NamedTuple):
+    """The arguments of `read`."""
+
+    sequence_column: Any
+    covariates: Any
+    inputs: Any
+    time_column: Any
+    step: Step | None
+    allows_ties: bool
+
+
 def read(
     X: Any,
     sequence_column: Hashable | None = None,
@@ -34,6 +45,7 @@ def read(
     time_column: Any = None,
     step: Any = None,
     inputs: Any = None,
+    allows_ties: bool = False,
 ) -> Table:
     """Read one sequence or several, without changing X.
 
@@ -52,6 +64,8 @@ def read(
         The spacing of a grid of times, on which each skipped step gets a row of gaps.
     inputs : list of str or int, optional
         The columns that a loss reads as inputs. They may be among `covariates`.
+    allows_ties : bool, default=False
+        Whether rows may share a time, as events that were all recorded may.
 
     Returns
     -------
@@ -66,9 +80,8 @@ def read(
     if sequence_column is None and covariates is None and time_column is None and not inputs:
         table = Table(*_cells(X, "X"), _header(X))
     else:
-        table = _read_roles(
-            X, sequence_column, covariates, inputs, time_column, None if step is None else Step.of(step)
-        )
+        grid = None if step is None else Step.of(step)
+        table = _read_roles(X, _Roles(sequence_column, covariates, inputs, time_column, grid, allows_ties))
     if time_column is None:
         table.indexes = _time_indexes(X, table.layout)
     return table
@@ -111,46 +124,56 @@ def _time_indexes(X: Any, layout: Layout) -> list[Any]:
     return list(indexes.values()) if len(indexes) == len(X) else []
 
 
-def _read_roles(
-    X: Any, sequence_column: Any, covariates: Any, of_loss: Any, time_column: Any, step: Step | None
-) -> Table:
-    if sequence_column is not None and not is_frame(X):
+def _read_roles(X: Any, roles: _Roles) -> Table:
+    if roles.sequence_column is not None and not is_frame(X):
         raise ValueError(
-            f"sequence_column={sequence_column!r} needs X to be one data frame, not a {type(X).__name__}. Leave it as "
-            "None for an array or a list of sequences. In a pipeline, keep frames with set_output(transform='pandas')."
+            f"sequence_column={roles.sequence_column!r} needs X to be one data frame, not a {type(X).__name__}. Leave "
+            "it as None for an array or a list of sequences. In a pipeline, keep frames with "
+            "set_output(transform='pandas')."
         )
     keys = column_keys(X)
-    id_at = _find_one(sequence_column, keys, "sequence_column")
-    time_at = _find_one(time_column, keys, "time_column")
-    inputs_at = find_columns([*as_list(covariates), *as_list(of_loss)], keys, "covariates")
+    id_at = _find_one(roles.sequence_column, keys, "sequence_column")
+    time_at = _find_one(roles.time_column, keys, "time_column")
+    inputs_at = find_columns([*as_list(roles.covariates), *as_list(roles.inputs)], keys, "covariates")
     own = [position for position in range(len(keys)) if position not in {id_at, time_at, *inputs_at}]
     if not own:
         raise ValueError(f"X holds only its sequence column, times or covariates, {keys}. It needs a variable too.")
     header = _header(X)
     cells, layout = _cells(select(X, own, keys), "X" if is_frame(header) else "the variables of X")
     inputs = _read_inputs(X, inputs_at, keys) if inputs_at else Cells([])
-    contents = cells.columns + inputs.columns
-
     id_column = None if id_at is None else nw.from_native(X, eager_only=True)[:, id_at]
-    ids = None if id_column is None else from_ids(f"The sequence column {sequence_column!r}", id_column)
-    time_title = f"The time column {time_column!r}"
-    times = None if time_at is None else _read_times(time_title, select(X, [time_at], keys), step)
-    if ids is not None:
-        layout = _without_empty(layout, ids.title, ids.missing(), contents)
-    if times is not None:
-        layout = _without_empty(layout, time_title, np.isnan(times), contents)
-    if ids is not None:
-        layout = layout.grouped(layout.arrange(ids).encoded)
-    layout, readings, elapsed = (layout, None, None) if times is None else _timed(time_title, times, layout, step)
+    time_column = None if time_at is None else select(X, [time_at], keys)
+    layout, times, elapsed = _arranged(layout, id_column, time_column, cells.columns + inputs.columns, roles)
 
     table = Table(cells, layout, header)
     table.id_column = id_column
     table.keys = keys
     table.inputs = dict(zip(inputs_at, zip(inputs.names or (), inputs.columns, strict=True), strict=True))
-    table.covariates = table.inputs_named(covariates) if as_list(covariates) else None
-    table.times = readings
+    table.covariates = table.inputs_named(roles.covariates) if as_list(roles.covariates) else None
+    table.times = times
     table.elapsed = elapsed
     return table
+
+
+def _arranged(
+    layout: Layout, id_column: Any, time_column: Any, contents: list[Column], roles: _Roles
+) -> tuple[Layout, Array | None, Array | None]:
+    """Return the layout that ids and times give, each row's time, and without a grid the time to the next."""
+    title = f"The time column {roles.time_column!r}"
+    if time_column is not None:
+        times = _read_times(title, time_column, roles.step)
+        layout = _without_empty(layout, title, np.isnan(times), contents)
+    if id_column is not None:
+        ids = from_ids(f"The sequence column {roles.sequence_column!r}", id_column)
+        layout = _without_empty(layout, ids.title, ids.missing(), contents)
+        layout = layout.grouped(layout.arrange(ids).encoded)
+    if time_column is None:
+        return layout, None, None
+    clock = Clock(title, times[layout.source(slice(None))], layout)
+    clock.check_order(roles.allows_ties and roles.step is None)
+    if roles.step is None:
+        return layout, clock.readings(), clock.elapsed()
+    return *clock.on_grid(roles.step), None
 
 
 def _find_one(name: Any, keys: list[Any], setting: str) -> int | None:
@@ -191,12 +214,3 @@ def _without_empty(layout: Layout, title: str, is_missing: Array, contents: list
             "or drop those rows. If it is written only where it changes, fill it downwards."
         )
     return kept
-
-
-def _timed(title: str, times: Array, layout: Layout, step: Step | None) -> tuple[Layout, Array, Array | None]:
-    """Return the layout, on its grid if there is one, each row's time, and without a grid the time to the next."""
-    clock = Clock(title, times[layout.source(slice(None))], layout)
-    clock.check_order()
-    if step is None:
-        return layout, clock.readings(), clock.elapsed()
-    return *clock.on_grid(step), None

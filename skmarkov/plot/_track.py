@@ -45,9 +45,15 @@ class Track(NamedTuple):
         """Return the times of the next steps, at the mean spacing of the past ones."""
         known = self.time[self.time == self.time]
         spacing = (known[-1] - known[0]) / max(self.n_steps - 1, 1)
-        if not spacing:
-            spacing = {"f": 1, "M": np.timedelta64(1, "D"), "O": timedelta(days=1)}[known.dtype.kind]
-        return known[-1] + np.arange(1, horizon + 1) * spacing
+        return known[-1] + np.arange(1, horizon + 1) * (spacing or self._unit)
+
+    def after(self, spans: Any) -> Array:
+        """Return the times at some spans after the last; for dates, in days."""
+        return self.time[self.time == self.time][-1] + np.atleast_1d(spans) * self._unit
+
+    @property
+    def _unit(self) -> Any:
+        return {"f": 1, "M": np.timedelta64(timedelta(days=1)), "O": timedelta(days=1)}[self.time.dtype.kind]
 
 
 def find_column(table: Table, column: int | str) -> tuple[int, str]:

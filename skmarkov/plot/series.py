@@ -173,12 +173,13 @@ class ForecastDisplay(Display):
         cls,
         estimator: Any,
         X: Any,
-        horizon: int = 10,
+        horizon: Any = 10,
         *,
         column: int | str = 0,
         time: Any = None,
         confidence: float | Sequence[float] = (0.5, 0.8, 0.95),
         history: int | None = None,
+        covariates: Any = None,
         ax: Axes | None = None,
     ) -> Self:
         """Forecast the steps that follow a sequence, and draw one column.
@@ -189,6 +190,7 @@ class ForecastDisplay(Display):
         X : array-like of shape (n_steps, n_columns)
             One sequence.
         horizon : int, default=10
+            In continuous time, an array of rising spans of time after the last row.
         column : int or str, default=0
         time : array-like of shape (n_steps,), optional
             By default the estimator's time column, else a pandas index of numbers or dates, else the row numbers.
@@ -196,6 +198,8 @@ class ForecastDisplay(Display):
         confidence : float or sequence of float, default=(0.5, 0.8, 0.95)
         history : int, optional
             How many past steps to draw; by default four times `horizon`. The forecast reads them all.
+        covariates : dict, data frame or array, optional
+            Their values in the rows to come, as for ``forecast``.
         ax : matplotlib.axes.Axes, optional
 
         Returns
@@ -206,9 +210,12 @@ class ForecastDisplay(Display):
         track, levels = Track.of(estimator, X, column, time), np.atleast_1d(confidence).tolist()
         for level in levels:
             check_number(level, "confidence", 0, 1)
-        fan = _fan(*_of_column(estimator, only(estimator.forecast(X, horizon)), track.position), levels)
-        past = slice(-check_count(4 * horizon if history is None else history, "history"), None)
-        fan |= {"future": track.future(horizon), "xlabel": track.time_name, "ylabel": track.name}
+        forecast = only(estimator.forecast(X, horizon, covariates=covariates))
+        fan = _fan(*_of_column(estimator, forecast, track.position), levels)
+        is_continuous = estimator.time_column is not None and estimator.step is None
+        future = track.after(horizon) if is_continuous else track.future(horizon)
+        past = slice(-check_count(4 * len(future) if history is None else history, "history"), None)
+        fan |= {"future": future, "xlabel": track.time_name, "ylabel": track.name}
         return cls(time=track.time[past], values=track.values[past], **fan).plot(ax)
 
     def _size(self) -> tuple[float, float]:
