@@ -1,6 +1,6 @@
 """Judge the default prior of a categorical chain on fixed truths and on text.
 
-Name the parts to run: entries, derived, gaps, text. By default all run, in about five minutes.
+Name the parts to run: entries, derived, gaps, text, orders. By default all run, in about five minutes.
 """
 
 import sys
@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import rel_entr
 from truths import TRUTHS, english_words, kneser_ney
 
-from skmarkov import TemperedVBMarkov, chains
+from skmarkov import TemperedVBMarkov, chains, datasets
 from skmarkov.models import CategoricalChain
 
 SMALLEST = 0.02  # of the entries whose intervals are judged
@@ -134,7 +134,17 @@ def text():
         print(f"{len(codes):,} {name}, {len(labels):,} kinds, order {order}:", *(f"{score:.3f}" for score in scores))
 
 
+def orders():
+    letters = np.array(list(" ".join(english_words())))
+    print('Mean log probability of the last fifth: order="auto", and the best fixed order')
+    for name, x, tried in ("genome", datasets.load_lambda_phage().data, range(9)), ("letters", letters, range(4, 12)):
+        train, test = np.split(x, [len(x) * 4 // 5])
+        auto = TemperedVBMarkov(order="auto").fit(train)
+        score, order = max((TemperedVBMarkov(order=order).fit(train).score(test), order) for order in tried)
+        print(f"{name}: {auto.score(test):.4f} (order {auto.order_}), {score:.4f} (order {order})")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in sys.argv[1:] or ["entries", "derived", "gaps", "text"]:
+    for part in sys.argv[1:] or ["entries", "derived", "gaps", "text", "orders"]:
         globals()[part]()

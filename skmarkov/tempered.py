@@ -18,9 +18,10 @@ from skmarkov._base import SequenceEstimator
 from skmarkov._callbacks import with_callbacks
 from skmarkov._checks import check_number, check_numbers, check_option
 from skmarkov._draws import matrix_power
-from skmarkov._frequencies import can_repeat, read_counts, read_weights, repeated
-from skmarkov._joined import EmissionChain, JoinedChain, LabelChain
+from skmarkov._frequencies import read_counts, read_weights, repeated
+from skmarkov._joined import JoinedChain
 from skmarkov._loss_bounds import observed_loss_bound
+from skmarkov._opening import MAX_ORDER, as_model, choose, is_auto, open_record
 from skmarkov._sequences import Table, holds_several
 from skmarkov._stream import Tails
 from skmarkov._typing import Array, Draws, Seed
@@ -33,13 +34,11 @@ from skmarkov.inference.families import FAMILIES
 from skmarkov.inference.posteriors import Averages, TemperedPosterior
 from skmarkov.losses import Loss
 from skmarkov.models import MODELS, CategoricalChain, ChainModel
-from skmarkov.models.base import Settings
 from skmarkov.models.runs import Cuts, Runs
-from skmarkov.models.selection import Choice, check_still_labels, choose_model
+from skmarkov.models.selection import Choice, check_still_labels
 from skmarkov.models.target import ChainTarget, StepDensities
 from skmarkov.thermo import PotentialFamily
 
-MAX_ORDER = 1000
 MAX_HORIZON = 100_000
 _CARRIED = 9  # rows beyond the order that a stream keeps, since the check of the certificate looks further back
 
@@ -70,8 +69,9 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
         See :mod:`skmarkov.models`. "auto" takes labels as a categorical chain and fractions or several columns as an
         autoregression. For one column of whole numbers it compares marginal likelihoods. A loss that is a law, or
         a family of potentials, serves as a model too.
-    order : int, default=1
-        How many earlier steps a step depends on. 0 makes the steps independent.
+    order : int or "auto", default=1
+        How many earlier steps a step depends on. 0 makes the steps independent. "auto" averages over context trees
+        for labels (:class:`~skmarkov.models.ContextTree`), and compares marginal likelihoods for an autoregression.
     prior : dict, optional
         By parameter name: a frozen ``scipy.stats`` distribution, or Dirichlet concentrations for ``transition``.
         The default priors follow the units of the data. That of ``transition`` is learned from them, absorbing states
@@ -114,6 +114,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
         ``posterior_[name]`` has ``mean()``, ``std()`` and ``interval()``.
     model_ : ChainModel
         The model that was fitted.
+    order_ : int
     alpha_ : float
     elbo_ : float
         The objective, on the steps that the certificate covers. For the exact posterior it is the log of the prior
@@ -158,7 +159,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
         family: str = "beta",
         *,
         model: str | ChainModel | Loss | PotentialFamily = "auto",
-        order: int = 1,
+        order: int | str = 1,
         prior: dict[str, Any] | None = None,
         fixed: dict[str, Any] | None = None,
         initial: str = "given",
@@ -236,7 +237,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
                 )
             if self.covariates is not None or self.time_column is not None or self.n_clusters > 1:
                 raise ValueError("A table of counts holds no covariates, times or types of sequence. Use `fit`.")
-            model = CategoricalChain() if self.model == "auto" else _as_model(self.model, "model", "auto")
+            model = CategoricalChain() if is_auto(self.model) else as_model(self.model, "model", "auto")
             table, counts, states = read_counts(C, getattr(model, "states", None))
             if isinstance(model, CategoricalChain) and model.states is None:
                 model = clone(model).set_params(states=states)
@@ -250,8 +251,8 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
         """Add rows that follow those already fitted.
 
         One sequence continues the last. In a long frame each id continues its own sequence. A list holds new
-        sequences. The first call settles the model, the units of the default priors and a calibrated `alpha`.
-        As a bound on the one-step forecasts, the certificate holds at every call at once.
+        sequences. The first call settles the model, its order, the units of the default priors and a calibrated
+        `alpha`. As a bound on the one-step forecasts, the certificate holds at every call at once.
 
         Parameters
         ----------
@@ -278,7 +279,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
         if sequence_weight is not None:
             table, weights = read_weights(sequence_weight, table)
         if is_first:
-            self._open(self._choose(table, weights), table, weights)
+            self._open(choose(self, table, weights), table, weights)
         self._add(table, _ids(X, table) if weights is None else None, weights, report)
 
     def _add(self, table: Table, ids: Array | None, weights: Array | None, report: Callable[[str], None]) -> None:
@@ -289,7 +290,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
             table = repeated(table, weights)
             weights = np.ones(weights.sum(), np.int64)
         table, cuts = self.tails_.join(table, ids)
-        if self.record_.choice_price and hasattr(self, "model_"):
+        if is_auto(self.model) and self.record_.choice_price and hasattr(self, "model_"):
             check_still_labels(self.model_, table)
         self.record_ = self.record_.extended(table, replace(cuts, weights=weights))
         self.model_ = self.record_.model
@@ -315,69 +316,19 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
         self._check_structure()
         check_option(self.family, "family", FAMILIES)
         check_option(self.initial, "initial", ["given", "stationary"])
-        check_scalar(self.order, "order", Integral, min_val=0, max_val=MAX_ORDER)
+        if isinstance(self.order, str):
+            check_option(self.order, "order", ["auto"])
+        else:
+            check_scalar(self.order, "order", Integral, min_val=0, max_val=MAX_ORDER)
         check_option(self.risk, "risk", ["path", "forecast"])
         check_number(self.risk_order, "risk_order", 0, 1)
         for name in "prior", "fixed":
             if not isinstance(given := getattr(self, name), dict | None):
                 raise TypeError(f"`{name}` must be a dict keyed by the names of parameters; got {given!r}.")
 
-    def _settings(self) -> Settings:
-        return Settings(
-            int(self.order), self.initial == "stationary", self.prior, self.fixed, self.family, self.design_
-        )
-
-    def _choose(self, table: Table, weights: Array | None) -> Choice:
-        choice = self._choose_family(table, weights)
-        model = choice.model
-        needs_structure = self.exact is not None or self.n_clusters > 1 or table.elapsed is not None
-        if isinstance(model, LabelChain):
-            return Choice(model.set_params(exact=self.exact, n_clusters=self.n_clusters))
-        if not needs_structure and (self.design_ is None or model.takes_covariates):
-            return choice
-        if isinstance(model, CategoricalChain) or (self.model == "auto" and model.has_states):
-            words = getattr(model, "states", None), getattr(model, "forbidden", None)
-            return Choice(LabelChain(*words, exact=self.exact, n_clusters=self.n_clusters), price=choice.price)
-        if table.elapsed is not None:
-            raise ValueError(f"{model!r} has no form in continuous time. Set `step` to put the times on a grid.")
-        raise ValueError(
-            f"{model!r} takes no `covariates`, `exact` or `n_clusters`. For labels, set model='categorical'."
-        )
-
-    def _choose_family(self, table: Table, weights: Array | None) -> Choice:
-        if not (isinstance(self.model, str) and self.model == "auto"):
-            return Choice(_as_model(self.model, "model", "auto"))
-        if weights is None or table.kinds != ("integer",):
-            return choose_model(table, self._settings())
-        if can_repeat(table, weights):
-            return choose_model(repeated(table, weights), self._settings())
-        return Choice(CategoricalChain())  # no other model takes such weights
-
     def _open(self, choice: Choice, table: Table, weights: Array | None) -> None:
-        """Set the model up, with no rows yet."""
-        if weights is not None and not choice.model.takes_weights:
-            table = repeated(table, weights)
-        self.record_ = self._open_record(choice, table)
+        self.record_ = open_record(self, choice, table, weights)
         self.tails_ = Tails.empty(table.n_columns)
-
-    def _open_record(self, choice: Choice, table: Table) -> Record:
-        settings = self._settings()
-        model = choice.model.prepare(table, settings)
-        if self.reference is None:
-            rivals = tuple(
-                rival.prepare(table, Settings(settings.order, design=self.design_)) for rival in choice.rivals
-            )
-            return Record(model, rivals, choice.price)
-        if isinstance(self.reference, Integral):
-            order = check_scalar(self.reference, "reference", Integral, min_val=self.order, max_val=MAX_ORDER)
-            reference = choice.model.widened().prepare(table, Settings(int(order), design=self.design_))
-        else:
-            reference = _as_model(self.reference, "reference").prepare(
-                table, Settings(settings.order, design=self.design_)
-            )
-        if {model.likelihood_kind, reference.likelihood_kind} == {"mass", "density"}:
-            raise ValueError(f"reference={reference!r} cannot hold {model!r}: one has densities, the other masses.")
-        return Record(model, (reference,), choice.price, with_starts=False)
 
     def _infer(self) -> None:
         fit = FAMILIES[self.family](ChainTarget(self.model_, self.alpha_), self._rng())
@@ -397,6 +348,10 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
                 ConvergenceWarning,
                 stacklevel=6,
             )
+
+    @property
+    def order_(self) -> int:
+        return self._fitted_model().settings_.order
 
     @property
     def states_(self) -> Array:
@@ -525,15 +480,3 @@ def _ids(X: Any, table: Table) -> Array | None:
     if table.ids is not None:
         return table.ids
     return None if holds_several(X) else np.zeros(1, object)
-
-
-def _as_model(model: Any, name: str, *others: str) -> Any:
-    if isinstance(model, Loss):
-        return EmissionChain(model)
-    if isinstance(model, PotentialFamily):
-        return LabelChain(potential=model)
-    if isinstance(model, ChainModel):
-        return model
-    if not isinstance(model, str) or model not in MODELS:
-        raise ValueError(f"{name} must be one of {[*others, *MODELS]} or an object of skmarkov.models; got {model!r}.")
-    return MODELS[model]()

@@ -117,7 +117,7 @@ def test_no_lag_crosses_a_gap(x):
     for model in "auto", "autoregressive", "categorical", "birth_death":
         gapped, split = TemperedVBMarkov(model=model).fit(X), TemperedVBMarkov(model=model).fit([X[:3], X[4:]])
         assert gapped.certificate_.n_steps == 4
-        if model != "categorical":  # which sums over the gap
+        if isinstance(gapped.model_, BirthDeath):  # the others sum over the gap
             assert_allclose(gapped.elbo_, split.elbo_)
         assert "missing" in str(gapped.certificate_)
         assert "missing" not in str(split.certificate_)

@@ -14,7 +14,7 @@ from skmarkov._typing import Array, Draws
 from skmarkov.losses import Direct, Setting
 from skmarkov.models.absorbing import find_absorbing
 from skmarkov.models.base import Belief, check_one_column
-from skmarkov.models.categorical import _read_states
+from skmarkov.models.categorical import read_states
 from skmarkov.models.runs import Cuts, Runs
 from skmarkov.models.words import Counts, Tally
 from skmarkov.parameters import ParameterSpace, RootSimplex
@@ -57,7 +57,7 @@ class LabelChain(JoinedChain):
         settings = self.settings_
         if not settings.order:
             raise ValueError("With covariates, times or clusters, a chain on labels needs order 1 or more.")
-        self.states_ = table.labels(0) if self.states is None else _read_states(self.states)
+        self.states_ = table.labels(0) if self.states is None else read_states(self.states)
         self.declared_ = Shift(self.states_, self.forbidden or (), one_sided=not settings.stationary)
         values = self._encode(table, training=True)
         potential = self.potential and self.potential.for_prior(self.declared_, settings.prior, settings.fixed)

@@ -26,6 +26,7 @@ from skmarkov.models.linear_gaps import BridgedMoments, LinearBridges
 from skmarkov.models.linear_priors import CentredSpace, ConjugateSpace
 from skmarkov.models.moments import Moments
 from skmarkov.models.transition import Transition
+from skmarkov.models.trees import TreeRows
 from skmarkov.models.words import Counts, Tally
 from skmarkov.parameters.bounded import Interval, StationaryCoefficients
 from skmarkov.parameters.effects import Effects
@@ -73,6 +74,7 @@ _INNER = (
     Tails,
     Tally,
     Transition,
+    TreeRows,
     VariationalPosterior,
     WeightedDraws,
     Windows,

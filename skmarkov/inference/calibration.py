@@ -20,7 +20,7 @@ class Steps(Protocol):
 
     def __len__(self) -> int: ...
 
-    def __call__(self, draws: Draws, n_steps: int, width: int) -> Iterator[Array]: ...
+    def __call__(self, draws: Draws, n_steps: int) -> Iterator[Array]: ...
 
 
 def calibrated_alpha(target: Target, steps: Steps) -> float:
@@ -40,7 +40,7 @@ def _influences(target: Target, steps: Steps) -> Array:
     lengths = np.linalg.norm(slopes, axis=0)
     directions = slopes[:, lengths > 0] / lengths[lengths > 0] / (2 * _STEP)
     parts = []
-    for logs in steps(draws, _MAX_NUMBERS // max(directions.shape[1], 1), 2 * len(mode.point)):
+    for logs in steps(draws, _MAX_NUMBERS // max(directions.shape[1], 1)):
         possible = logs[np.isfinite(logs).all(1)]
         parts.append(np.subtract(*np.hsplit(possible, 2)) @ directions)
     return np.vstack(parts)

@@ -66,7 +66,7 @@ class CategoricalChain(ChainModel):
 
     def _setup(self, table: Table) -> None:
         check_one_column(table, "A categorical chain")
-        self.first_states_ = table.labels(0) if self.states is None else _read_states(self.states)
+        self.first_states_ = table.labels(0) if self.states is None else read_states(self.states)
         if self.states is None and (named := named_states(self.settings_, self.first_states_)):
             self.first_states_ = _merge(self.first_states_, np.array(named))
 
@@ -147,9 +147,13 @@ class CategoricalChain(ChainModel):
             statistics.labels, None if is_complete else np.unique(statistics.steps.keys // n_labels)
         )
         self.bridges_ = summable(statistics.bridges, rows) if sums_gaps else None
-        self.rows_, price = with_default(rows, settings, statistics, self.bridges_)
+        self.rows_, price = self._with_prior(rows, statistics)
         self.coords_ = self.rows_.coords
         return ParameterSpace({"transition": Transition(self.rows_, statistics, price)})
+
+    def _with_prior(self, rows: Contexts, statistics: Counts) -> tuple[Contexts, float]:
+        """Return the rows under what the data say of their prior, and its price."""
+        return with_default(rows, self.settings_, statistics, self.bridges_)[:2]
 
     @property
     def contexts_(self) -> Array:
@@ -245,7 +249,7 @@ class CategoricalChain(ChainModel):
         return float(total + best_categorical(counts, np.bincount(index, counts)[index]))
 
     def learned_price(self) -> float:
-        return max(self.price() - BIT, 0.0)
+        return max(self.space_.price - BIT, 0.0)
 
     def plain_divergence(self, belief: Belief) -> float:
         n_labels = len(self.states_)
@@ -279,8 +283,12 @@ class CategoricalChain(ChainModel):
         cells, counts = self.rows_.locate(self.statistics_)
         return self.rows_.occurs(self.rows_.keys) + np.bincount(cells // len(self.states_), counts, len(self.rows_))
 
+    def _predicting(self, belief: Belief) -> Contexts:
+        """Return the rows, with a prior that gives the law after any other context."""
+        return self.rows_
+
     def _forecaster(self, belief: Belief) -> Forecaster:
-        rows = self.rows_
+        rows = self._predicting(belief)
         if belief.law is None or rows.is_constrained:
             means = rows.prior.with_rows(rows.keys, self.transition_matrix(belief))
         else:
@@ -312,13 +320,13 @@ class CategoricalChain(ChainModel):
 
     def _is_vast(self, belief: Belief, n_steps: int = 0) -> bool:
         """Tell whether the chain is better followed along simulated paths than as a graph."""
-        n_edges = sum(map(len, self.rows_.memories)) * len(self.states_)
+        n_edges = sum(map(len, self._predicting(belief).memories)) * len(self.states_)
         return belief.law is not None and n_edges > min(_MOST_EDGES + _EDGES_PER_STEP * n_steps, MAX_ENTRIES)
 
     def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
         if self._is_vast(belief):
             return self._forecaster(belief).sampled_futures(belief.law.weights, history, horizon, rng)
-        automaton = self.rows_.automaton()
+        automaton = self._predicting(belief).automaton()
         transition = belief.spread(automaton.graph.n_draws(horizon))["transition"]
         start = automaton.start(history, None if len(history) == self.settings_.order else self._shares(belief))
         mean = automaton.probabilities(self.transition_matrix(belief)[None])
@@ -330,7 +338,7 @@ class CategoricalChain(ChainModel):
         return super().sample_path(belief, n_steps, rng)
 
     def simulate(self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator) -> Array:
-        automaton = self.rows_.automaton()
+        automaton = self._predicting(belief).automaton()
         transition = draw["transition"]
         is_stationary = self.settings_.stationary and self.settings_.order
         start = automaton.start(NO_ROWS, self._stationary(transition)[0] if is_stationary else self._shares(belief))
@@ -338,7 +346,8 @@ class CategoricalChain(ChainModel):
         return automaton.graph.simulate(automaton.probabilities(transition)[0], node, n_steps, rng)
 
 
-def _read_states(states: Any) -> Array:
+def read_states(states: Any) -> Array:
+    """Check the states that the user declared."""
     labels = [] if isinstance(states, str) or not np.iterable(states) else list(states)
     is_text = {isinstance(label, str) for label in labels}
     if len(is_text) != 1 or np.ndim(labels) != 1 or len(set(labels)) < len(labels) or any(x != x for x in labels):

@@ -13,7 +13,7 @@ from scipy.special import betaln
 from skmarkov._typing import Array
 from skmarkov.models.backoff import Backoff
 from skmarkov.models.contexts import Contexts
-from skmarkov.models.leave_one_out import EVIDENCE, LeftOut
+from skmarkov.models.leave_one_out import LeftOut
 from skmarkov.models.runs import NO_ROWS
 from skmarkov.models.words import Tally
 from skmarkov.parameters import integer_price
@@ -21,6 +21,7 @@ from skmarkov.parameters import integer_price
 # The laws: equal chances; the shorter context's, once and again for each kind of successor; staying; two jumps.
 _UNIFORM, _SHORTER, _VARIETY, _STAY, _NEARBY = range(5)
 _SAFE_STAY = 4.0  # imaginary steps, which the few visits of an unusual state can still outweigh
+_CLEAR_LEAD = 2.5  # nats over the flat prior, which chance seldom gives the best of several laws
 _GRID = 4  # weights in a doubling
 _FEWEST_UNSEEN = 8  # moves, below which it hardly matters where an unseen one would go
 _MOST_PATHS = 2**26  # of two jumps
@@ -30,10 +31,11 @@ BIT = float(np.log(2))
 
 
 class Learned(NamedTuple):
-    """Concentrations, and the nats that it takes to describe them."""
+    """Concentrations, the nats that it takes to describe them, and their log probability of the steps left out."""
 
     prior: Backoff
     price: float
+    score: float
 
 
 def learn_prior(steps: Tally, rows: Contexts, least: float = 0.0) -> Learned:
@@ -42,7 +44,7 @@ def learn_prior(steps: Tally, rows: Contexts, least: float = 0.0) -> Learned:
     No concentration is below `least`.
     """
     n_labels = len(rows.labels)
-    flat = Learned(rows.prior, 0.0)
+    flat = Learned(rows.prior, 0.0, 0.0)
     steps = steps.rounded()
     widths: Array | int = n_labels
     if rows.is_constrained or len(rows.absorbing):
@@ -55,9 +57,8 @@ def learn_prior(steps: Tally, rows: Contexts, least: float = 0.0) -> Learned:
     has_rare_words = steps.length > 1 and steps.counts.min() == 1 and len(steps.keys) < n_labels**steps.length
     levels = [_Level(steps, n_labels, by_kinds) for by_kinds in (False, True)[: 1 + has_rare_words]]
     best = max(levels, key=lambda level: level.left_out.score(level.weights))
-    if best.left_out.score(best.capped()) < best.left_out.flat_score(widths) + EVIDENCE:
-        return flat
-    return best.learned(least)
+    flat = flat._replace(score=best.left_out.flat_score(widths))
+    return flat if best.left_out.score(best.capped()) < flat.score + _CLEAR_LEAD else best.learned(least)
 
 
 class _Level:
@@ -160,7 +161,7 @@ class _Level:
             price += BIT + self.shorter.chain_price() + table_price(self.shorter.words, self.n_labels)
         if weights[_NEARBY]:
             price += table_price(_links(self.words, self.n_labels), self.n_labels)
-        return Learned(self._backoff(weights), price)
+        return Learned(self._backoff(weights), price, self.left_out.score(weights))
 
     def chain_price(self) -> float:
         """Return the code length of the weights of this level and of all shorter ones."""

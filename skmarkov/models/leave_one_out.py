@@ -7,7 +7,7 @@ import numpy as np
 from skmarkov._compiled import compiled, reordering
 from skmarkov._typing import Array
 
-EVIDENCE = 1.5  # nats by which a part of the prior must improve the predictions
+_EVIDENCE = 1.5  # nats by which a part of the prior must improve the predictions
 _MOST_WORDS = 2**14  # enough to settle a handful of weights
 _MOST_STEPS = 200
 _TOLERANCE = 2e-3
@@ -64,7 +64,7 @@ def _select(counts: Array, others: Array, own: Array, totals: Array, kept: int) 
             fewer = weights.copy()
             fewer[part] = 0
             rival = _climb(counts, others, own, totals, kept, fewer)
-            if rival > score - EVIDENCE:
+            if rival > score - _EVIDENCE:
                 weights = fewer
                 score = rival
     return weights

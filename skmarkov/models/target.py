@@ -7,7 +7,7 @@ import numpy as np
 
 from skmarkov._typing import Array, Draws
 from skmarkov.models.base import ChainModel, Likelihood
-from skmarkov.models.runs import Runs, blocks
+from skmarkov.models.runs import Runs
 
 
 class ChainTarget:
@@ -55,7 +55,6 @@ class StepDensities:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __call__(self, draws: Draws, n_steps: int, width: int) -> Iterator[Array]:
-        """Yield blocks (n, m) of the first `n_steps`, of a size that suits `width` numbers for each step."""
-        for block in blocks(self.rows[:n_steps], width):
-            yield self.model.log_densities(draws, self.runs.windows(block, self.model.settings_.order + 1))
+    def __call__(self, draws: Draws, n_steps: int) -> Iterator[Array]:
+        """Return blocks (n, m) of the first `n_steps`."""
+        return self.model.step_densities(draws, self.runs, self.rows[:n_steps])

@@ -60,10 +60,10 @@ def with_given(rows: Contexts, settings: Settings) -> Contexts:
 
 def with_default(
     rows: Contexts, settings: Settings, statistics: Counts, bridges: Bridges | None
-) -> tuple[Contexts, float]:
-    """Learn the prior and the absorbing states, unless the user gave a prior; and return their price."""
+) -> tuple[Contexts, float, float]:
+    """Learn the prior and the absorbing states, unless the user gave a prior. Add the price and score of `Learned`."""
     if settings.given("transition")[0] is not None or (rows.is_constrained and not rows.n_free()):
-        return rows, 0.0
+        return rows, 0.0, -np.inf
     n_labels = len(rows.labels)
     if rows.order and not settings.stationary:  # no sequence could start outside a state that absorbs
         rows = replace(rows, absorbing=rows.may_absorb(find_absorbing(statistics)))
@@ -73,10 +73,10 @@ def with_default(
         steps = informative_counts(steps, bridges, vague, 1.0)
     is_sampled = settings.family == "exact" and (settings.stationary or bridges is not None)
     is_normal = settings.family in ("gaussian", "meanfield")
-    prior, price = learn_prior(steps, rows, _LEAST_FOR_NORMALS if is_sampled or is_normal else 0.0)
+    prior, price, score = learn_prior(steps, rows, _LEAST_FOR_NORMALS if is_sampled or is_normal else 0.0)
     if price or len(rows.absorbing):  # half of the list's weight goes to the flat prior with no such state
         price += BIT + subset_price(len(rows.absorbing), n_labels)
-    return replace(rows, prior=prior), price + BIT
+    return replace(rows, prior=prior), price + BIT, score
 
 
 class Transition(Simplex):

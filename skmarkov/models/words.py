@@ -79,7 +79,7 @@ class Tally:
     def at(self, keys: Array) -> Array:
         """Return the count of each word; 0 for one that is not among ours."""
         positions = find(self.keys, keys)
-        return np.where(positions < 0, 0, self.counts[positions]) if len(self.keys) else np.zeros(len(keys))
+        return np.where(positions < 0, 0, self.counts[positions]) if len(self.keys) else np.zeros(keys.shape)
 
     def times(self, factor: float) -> "Tally":
         """Multiply every count."""
