@@ -56,6 +56,7 @@ def _observed(state: Part) -> Part:
 
 
 def _hidden(state: Part) -> Part:
+    state = state | {"duration": "geometric"}
     if "posterior_" not in state:
         return state
     structure = state["_structure_"]
