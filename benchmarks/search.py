@@ -19,13 +19,15 @@ TOLERANCE = 5.0
 
 
 def shortfall(case, seed=0):
-    """Return the nats by which the search falls short."""
+    """Return the nats by which the search falls short in the log posterior density, and in the log-likelihood."""
     estimator = GibbsPosteriorSFT(case.loss, n_components=case.n_states, initial=case.initial)
     model, data = estimator._set_up(estimator._read(case.sequences, reset=True), None)
     search = Search(model, Symmetry(model, data), np.random.default_rng(seed), lambda stage: None)
     found = search.run(data, np.array([labels is not None for labels in estimator._labels_]))
     truth = model.space.unconstrain(model.centre | {name: value[None] for name, value in case.truth.items()})
-    return search.climb(truth, data).values[0] - search.climb(found.points[:1], data).values[0]
+    ends = np.vstack([search.climb(start, data).points for start in (truth, found.points[:1])])
+    log_likelihoods = model.partition_function(data)(model.space.constrain(ends))
+    return -np.diff([log_likelihoods + model.space.log_density(ends), log_likelihoods]).ravel()
 
 
 def peer_shortfall(case):
@@ -77,11 +79,12 @@ if __name__ == "__main__":
     gaps = defaultdict(list)
     for number in HALVES[arguments.half]:
         name, case = problem(number)
-        gap = peer_shortfall(case) if arguments.hmmlearn else shortfall(case)
-        if not np.isnan(gap):
+        gap = [peer_shortfall(case)] if arguments.hmmlearn else shortfall(case)
+        if not np.isnan(gap[0]):
             gaps[name].append(gap)
-        if gap > TOLERANCE:
-            print(f"problem {number} ({name}, {case.n_states} states) is {gap:,.0f} nats short", flush=True)
-    gaps["all"] = np.concatenate(list(gaps.values()))
+        if max(gap) > TOLERANCE:
+            print(f"problem {number} ({name}, {case.n_states} states) is short by {np.round(gap)} nats", flush=True)
+    gaps["all"] = np.vstack(list(gaps.values()))
+    print("within 5 nats, by", "log-likelihood" if arguments.hmmlearn else "log posterior and log-likelihood")
     for name, values in gaps.items():
-        print(f"{name:16}{np.sum(np.less_equal(values, TOLERANCE)):4} of {len(values):<4} worst {max(values):,.1f}")
+        print(f"{name:16}{np.sum(np.less_equal(values, TOLERANCE), axis=0)} of {len(values)}")

@@ -37,10 +37,9 @@ class Climbers(NamedTuple):
     def best(self) -> float:
         return float(self.values[0])
 
-    @property
-    def n_at_top(self) -> int:
-        """How many points are as high as the best."""
-        return int(np.sum(self.values >= self.best - TIE))
+    def count_within(self, nats: float) -> int:
+        """Return how many points are this near the best."""
+        return int(np.sum(self.values >= self.best - nats))
 
     def __or__(self, other: "Climbers") -> "Climbers":
         return self.ranked(np.vstack([self.points, other.points]), np.r_[self.values, other.values])

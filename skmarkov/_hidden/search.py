@@ -50,6 +50,8 @@ class Search(Climbing):
         sample = self.model.subsample(data, max(2000, 500 * self.model.n_symbols, 5 * self.space.size))
         if self.model.loss.is_noiseless:  # the data show the symbols, so there is nothing to guess
             found = self._screen(self.climb(np.zeros((1, self.space.size)), data), data)
+        elif data.known is not None and data.known.min() >= 0:
+            found = self._screen(self.from_guesses(data.known[:, None], data), data)
         else:
             found = self._find_symbols(data, sample, is_label)
         if self.symmetry.clusters is None or not np.isfinite(found.best):
@@ -66,8 +68,8 @@ class Search(Climbing):
         found = self._screen(self._explore(sample, is_label), sample)
         if not np.isfinite(found.best):
             return found
-        is_doubtful = found.n_at_top < _N_CONVINCING
-        self.is_confirmed = found.n_at_top > 1
+        is_doubtful = not _is_convincing(found)
+        self.is_confirmed = found.count_within(TIE) > 1
         if is_doubtful or not self.symmetry.is_full:
             found = self._improve(found, sample, is_label)
         if sample is not data:
@@ -87,9 +89,9 @@ class Search(Climbing):
             current = grouping.clusters if attempt else None
             clusters = guesses.cluster_guesses(grouping.symbols, sample, n_clusters, current, self.rng)
             found |= self.from_guesses(grouping.symbols[:, None], sample, found.best, clusters)
-            if found.n_at_top >= _N_CONVINCING or self.is_stopped:
+            if _is_convincing(found) or self.is_stopped:
                 break
-        self.is_confirmed &= found.n_at_top > 1
+        self.is_confirmed &= found.count_within(TIE) > 1
         return found if sample is data else self._refine(self._distinct(found, sample), data, len(sample.rows))
 
     def _explore(self, data: Observations, is_label: Array) -> Climbers:
@@ -99,7 +101,7 @@ class Search(Climbing):
         found = self.from_guesses(guesses.first_guesses(points, data.restart, size, self.rng), data)
         is_rugged = is_label.any() or self.model.loss.n_lags or not self.model.has_symbol_parameters
         for _ in range(_MAX_RESTARTS if is_rugged else 0):
-            if found.n_at_top >= _N_CONVINCING or self.is_stopped or not np.isfinite(found.values[0]):
+            if _is_convincing(found) or self.is_stopped or not np.isfinite(found.values[0]):
                 break
             found |= self.from_guesses(guesses.further_guesses(points, data.restart, size, self.rng), data, found.best)
         return found
@@ -243,6 +245,10 @@ class Search(Climbing):
         if self.model.loss.is_noiseless:  # the effects of covariates on seen moves have one mode
             names = [name for name in names if not isinstance(self.space[name], Effects)]
         return [self.space.slices[name] for name in names]
+
+
+def _is_convincing(found: Climbers) -> bool:
+    return found.count_within(_WORTH_A_ROUND) >= _N_CONVINCING
 
 
 def _overlap(group: Group, others: Array, own: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from skmarkov._hidden.dynamics.base import Dynamics
 from skmarkov._hidden.dynamics.clusters import Clustered
 from skmarkov._hidden.dynamics.continuous import Clock, ContinuousTime
+from skmarkov._hidden.dynamics.durations import Durations
 from skmarkov._hidden.dynamics.logit import LogitMeasures
 from skmarkov._hidden.dynamics.measures import GibbsMeasures, MarkovMeasures
 from skmarkov._typing import Array
@@ -19,6 +20,7 @@ class Structure(NamedTuple):
     design: Any = None
     clock: Clock | None = None
     n_clusters: int = 1
+    duration: str = "geometric"
 
     def timed(self, shift: Shift, exact: Any, elapsed: Array | None, codes: Array | None = None) -> "Structure":
         """Return the structure in continuous time, if the rows have `elapsed` times; see `Clock.of`."""
@@ -45,6 +47,14 @@ class Structure(NamedTuple):
             if self.potential is not None:
                 raise ValueError("A `potential` has the same parameters for all sequences, so n_clusters must be 1.")
             return Clustered(self._replace(n_clusters=1).dynamics(shift, True, window, length), self.n_clusters)
+        if self.duration != "geometric":
+            is_plain = self.potential is None and self.design is None and self.clock is None
+            if not is_plain or max(self.order, shift.memory, window, length) > 1:
+                raise ValueError(
+                    "Explicit durations need order=1, `forbidden` words of two symbols at most and a loss that reads "
+                    "one symbol, with no `potential`, `covariates` on the moves or continuous time."
+                )
+            return Durations(shift, learns_start)
         if self.potential is not None:
             if self.design is not None or self.clock is not None:
                 raise ValueError("A `potential` takes no `covariates`, and needs `step` beside `time_column`.")
