@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import matplotlib.pyplot as plt
@@ -11,16 +12,23 @@ from matplotlib.axes import Axes
 from skmarkov._checks import check_count, check_number
 from skmarkov._typing import Array
 from skmarkov.forecast import LabelForecast
-from skmarkov.plot._display import INK, Display, check_hidden, legend_above, literal, posterior_of
+from skmarkov.plot._display import INK, Display, check_hidden, legend_above, literal, literals, posterior_of
+from skmarkov.plot._lanes import lanes
 from skmarkov.plot._track import Track, only
 
 _MAX_BANDS = 2000  # more than a figure has pixels across
 _MAX_LINES = 6
+_MAX_DOTS = 40  # rows in a lane, up to which each is marked
+_LANE_INCHES = 0.3
+_LANE_HEIGHT = 0.86  # of the space between two lanes
+_SERIES_HEIGHT = 0.66
 
 
 @dataclass(eq=False, repr=False)
 class StateDisplay(Display):
     """A series, on a background in which each hidden symbol has the height of its probability.
+
+    Several sequences get a lane each, against the time since their first rows, with their values on one scale.
 
     Parameters
     ----------
@@ -29,6 +37,9 @@ class StateDisplay(Display):
     symbols : sequence of length n_symbols
     labels : sequence, optional
         If given, `values` are positions in it.
+    offsets : ndarray of shape (n_sequences + 1,), optional
+        Where each of several sequences begins.
+    names : sequence of length n_sequences, optional
     xlabel, ylabel : str
 
     Attributes
@@ -53,6 +64,8 @@ class StateDisplay(Display):
     proba: Array
     symbols: Any
     labels: Any = None
+    offsets: Array | None = None
+    names: Any = None
     xlabel: str = ""
     ylabel: str = ""
 
@@ -64,6 +77,7 @@ class StateDisplay(Display):
         *,
         column: int | str = 0,
         time: Any = None,
+        sequences: Sequence[Any] | None = None,
         filtered: bool = False,
         ax: Axes | None = None,
     ) -> Self:
@@ -72,11 +86,13 @@ class StateDisplay(Display):
         Parameters
         ----------
         estimator : fitted GibbsPosteriorSFT
-        X : array-like of shape (n_steps, n_columns)
-            One sequence.
+        X : array-like of shape (n_steps, n_columns), or a list of them
         column : int or str, default=0
         time : array-like of shape (n_steps,), optional
-            By default the estimator's time column, else a pandas index of numbers or dates, else the row numbers.
+            For one sequence. By default the estimator's time column, else a pandas index of numbers or dates, else
+            the row numbers.
+        sequences : list, optional
+            Which of several to draw, by id or by position in a list; by default the first 20.
         filtered : bool, default=False
             Whether to show what was known at each step (``transform``), not in hindsight (``predict_proba``).
         ax : matplotlib.axes.Axes, optional
@@ -86,8 +102,13 @@ class StateDisplay(Display):
         StateDisplay
         """
         check_hidden(estimator, cls)
-        track = Track.of(estimator, X, column, time)
         proba = estimator.transform if filtered else estimator.predict_proba
+        table = estimator._table(X)
+        if len(table.offsets) > 2 or sequences is not None:
+            if time is not None:
+                raise ValueError("time is for one sequence. For several, set the estimator's time_column.")
+            return cls(symbols=estimator.shift_.symbols, **lanes(table, proba(X), column, sequences)).plot(ax)
+        track = Track.of(estimator, X, column, time)
         return cls(
             time=track.time,
             values=track.values,
@@ -99,31 +120,63 @@ class StateDisplay(Display):
         ).plot(ax)
 
     def _size(self) -> tuple[float, float]:
-        return 9.0, 3.6
+        return 9.0, 3.6 if self.offsets is None else max(3.6, 1 + _LANE_INCHES * len(self.offsets))
 
     def _draw(self, ax: Axes) -> None:
+        if self.offsets is None:
+            self._draw_one(ax)
+        else:
+            self._draw_lanes(ax, self.offsets)
+        ax.set_xlabel(literal(self.xlabel))
+        ax.set_ylabel(literal(self.ylabel))
+        legend_above(ax, self.bands_, "symbol")
+
+    def _draw_one(self, ax: Axes) -> None:
         if self.labels is None:
             (self.line_,) = ax.plot(self.time, self.values, color=INK, linewidth=1)
         else:
             (self.line_,) = ax.plot(self.time, self.values, "|", color=INK)
             ax.set_yticks(range(len(self.labels)), [literal(label) for label in self.labels])
             ax.set_ylim(-0.5, len(self.labels) - 0.5)
-        edges, tops = self._bands(np.asarray(ax.convert_xunits(self.time), dtype=float))
-        style: dict[str, Any] = {"alpha": 0.35, "linewidth": 0, "transform": ax.get_xaxis_transform(), "zorder": 0}
+        edges, tops = _bands(np.asarray(ax.convert_xunits(self.time), dtype=float), self.proba)
+        self._fill(ax, edges, tops, transform=ax.get_xaxis_transform())
+        ax.set_xlim(edges[0], edges[-1])
+
+    def _draw_lanes(self, ax: Axes, offsets: Array) -> None:
+        """Lane i is centred on the height i, which runs downwards. A NaN keeps it apart from the next."""
+        n_lanes = len(offsets) - 1
+        edges, tops = [], []
+        for lane, (start, stop) in enumerate(pairwise(offsets)):
+            own_edges, own_tops = _bands(self.time[start:stop], self.proba[start:stop])
+            edges.append(np.r_[own_edges, np.nan])
+            tops.append(np.pad(lane + _LANE_HEIGHT * (0.5 - own_tops), [(0, 0), (0, 1)], constant_values=np.nan))
+        self._fill(ax, np.concatenate(edges), np.hstack(tops))
+        low, high = np.fmin.reduce(self.values), np.fmax.reduce(self.values)
+        scaled = (self.values - (low + high) / 2) / (high - low or 1)
+        heights = np.arange(n_lanes).repeat(np.diff(offsets)) - _SERIES_HEIGHT * scaled
+        points = (np.insert(values, offsets[1:-1], np.nan) for values in (self.time, heights))
+        is_dotted = self.labels is not None or len(self.time) < _MAX_DOTS * n_lanes
+        style: dict[str, Any] = {"marker": "." * is_dotted, "markersize": 3, "linewidth": 0.8 * (self.labels is None)}
+        (self.line_,) = ax.plot(*points, color=INK, **style)
+        ax.set_yticks(range(n_lanes), literals(range(n_lanes) if self.names is None else self.names))
+        ax.set_ylim(n_lanes - 0.5, -0.5)
+        ax.margins(x=0)
+
+    def _fill(self, ax: Axes, edges: Array, tops: Array, **style: Any) -> None:
+        style |= {"alpha": 0.35, "linewidth": 0, "zorder": 0}
         self.bands_ = [
             ax.fill_between(edges, bottom, top, step="post", color=color, label=literal(symbol), **style)
-            for symbol, color, bottom, top in zip(self.symbols, _colors(len(tops) - 1), tops, tops[1:], strict=False)
+            for symbol, color, bottom, top in zip(self.symbols, colors(len(tops) - 1), tops, tops[1:], strict=False)
         ]
-        ax.set(xlim=edges[[0, -1]], xlabel=literal(self.xlabel), ylabel=literal(self.ylabel))
-        legend_above(ax, self.bands_, "symbol")
 
-    def _bands(self, time: Array) -> tuple[Array, Array]:
-        """Return the edges (b + 1,) of stretches of rows, and the stacked mean probabilities (K + 1, b + 1) in them."""
-        half = np.diff(time) / 2 if len(time) > 1 else np.array([0.5])
-        edges = np.r_[time[0] - half[0], time + np.r_[half, half[-1]][: len(time)]]
-        cuts = np.linspace(0, len(time), min(len(time), _MAX_BANDS) + 1).round().astype(int)
-        means = np.add.reduceat(self.proba, cuts[:-1]) / np.diff(cuts)[:, None]
-        return edges[cuts], np.pad(np.vstack([means, means[-1]]).cumsum(1), [(0, 0), (1, 0)]).T
+
+def _bands(time: Array, proba: Array) -> tuple[Array, Array]:
+    """Return the edges (b + 1,) of stretches of rows, and the stacked mean probabilities (K + 1, b + 1) in them."""
+    half = np.diff(time) / 2 if len(time) > 1 else np.array([0.5])
+    edges = np.r_[time[0] - half[0], time + np.r_[half, half[-1]][: len(time)]]
+    cuts = np.linspace(0, len(time), min(len(time), _MAX_BANDS) + 1).round().astype(int)
+    means = np.add.reduceat(proba, cuts[:-1]) / np.diff(cuts)[:, None]
+    return edges[cuts], np.pad(np.vstack([means, means[-1]]).cumsum(1), [(0, 0), (1, 0)]).T
 
 
 @dataclass(eq=False, repr=False)
@@ -230,7 +283,7 @@ class ForecastDisplay(Display):
             self._draw_fan(ax, ..., "C0", "mean")
             legend_above(ax, self.lines_ + self.bands_[::-1])
         else:
-            for k, (label, color) in enumerate(zip(self.labels, _colors(len(self.labels)), strict=True)):
+            for k, (label, color) in enumerate(zip(self.labels, colors(len(self.labels)), strict=True)):
                 self._draw_fan(ax, k, color, literal(label))
             ax.set(ylabel="probability", ylim=(0, None))
             legend_above(ax, self.lines_, literal(self.ylabel))
@@ -265,7 +318,7 @@ def _fan(forecast: Any, position: int, levels: list[float]) -> dict[str, Any]:
     return {"mean": proba @ labels, "intervals": ends}
 
 
-def _colors(count: int) -> list[Any]:
+def colors(count: int) -> list[Any]:
     """Return distinct colours: the current style's, if it has enough."""
     cycle = plt.rcParams["axes.prop_cycle"].by_key().get("color", [])
     return cycle[:count] if count <= len(cycle) else list(plt.colormaps["turbo"](np.linspace(0, 1, count)))
