@@ -254,7 +254,7 @@ def test_labels_stay_text():
         (lambda: plot.PosteriorDisplay.from_estimator(known()), ValueError, "0 free entries"),
         (lambda: plot.PosteriorDisplay.from_estimator(known(), "rate"), ValueError, "'rate' is no free"),
         (lambda: plot.StateDisplay.from_estimator(TemperedVBMarkov().fit(WEATHER), X), TypeError, "hides no symbols"),
-        (lambda: plot.StateDisplay.from_estimator(known(), [X, X]), ValueError, "2 sequences"),
+        (lambda: plot.ForecastDisplay.from_estimator(known(), [X, X]), ValueError, "2 sequences"),
         (lambda: plot.StateDisplay.from_estimator(known(), X, column="flow"), ValueError, "'flow'"),
         (lambda: plot.StateDisplay.from_estimator(known(), X, time=[1, 2]), ValueError, "each of the 3 rows"),
         (lambda: plot.ForecastDisplay.from_estimator(known(), X, confidence=95), ValueError, "confidence"),

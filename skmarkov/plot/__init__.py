@@ -13,10 +13,13 @@ from skmarkov.plot.curves import RateFunctionDisplay, TemperatureDisplay
 from skmarkov.plot.parameters import PosteriorDisplay, TransitionDisplay
 from skmarkov.plot.residuals import ResidualDisplay
 from skmarkov.plot.series import ForecastDisplay, StateDisplay
+from skmarkov.plot.transitions import CovariateDisplay, PrevalenceDisplay
 
 __all__ = [
+    "CovariateDisplay",
     "ForecastDisplay",
     "PosteriorDisplay",
+    "PrevalenceDisplay",
     "RateFunctionDisplay",
     "ResidualDisplay",
     "StateDisplay",
