@@ -1,17 +1,21 @@
 """The last rows of each sequence, from which ``partial_fit`` carries on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from skmarkov._checks import check_numbers
 from skmarkov._sequences import Table
 from skmarkov._sequences.cells import Cells
-from skmarkov._sequences.columns import Column, Labels, Numbers, as_column
+from skmarkov._sequences.clock import MAX_SKIPPED
+from skmarkov._sequences.columns import MISSING, Column, Labels, Numbers, as_column
 from skmarkov._sequences.table import Layout
+from skmarkov._sequences.times import within
 from skmarkov._typing import Array
 from skmarkov.models.runs import Cuts, Runs
 from skmarkov.models.words import find
 
+_OFF_GRID = 0.15  # of a step; months, which differ in length, need this much
 _NONE = np.array(None)
 
 
@@ -22,18 +26,21 @@ class Tails:
     Attributes
     ----------
     ids : ndarray of shape (n_sequences,)
-    rows : ndarray of object, of shape (n_rows, n_columns)
+    rows : ndarray of object, of shape (n_rows, n_columns + n_covariates)
         None where a value is missing.
     offsets : ndarray of shape (n_sequences + 1,)
         Tail i is rows ``offsets[i]:offsets[i + 1]``.
     is_whole : ndarray of bool, of shape (n_sequences,)
         Whether these are all the rows that were observed of the sequence.
+    clock : ndarray of shape (n_rows, 2), optional
+        With times, that of each row, and whether the row stands for a skipped step.
     """
 
     ids: Array
     rows: Array
     offsets: Array
     is_whole: Array
+    clock: Array | None = None
 
     @classmethod
     def empty(cls, n_columns: int) -> "Tails":
@@ -46,38 +53,90 @@ class Tails:
         return np.append(order, -1)[find(self.ids[order], ids)]
 
     def _take(self, positions: Array) -> tuple[Array, Array]:
-        """Return the rows of some tails, and how many each has; none at position -1."""
+        """Return which rows some tails have, and how many each; none at position -1."""
         lengths = np.append(np.diff(self.offsets), 0)[positions]
         starts = self.offsets[positions]
-        return self.rows[Runs.rows(starts, starts + lengths)], lengths
+        return Runs.rows(starts, starts + lengths), lengths
 
     def join(self, table: Table, ids: Array | None) -> tuple[Table, Cuts]:
-        """Put each sequence's tail before its new rows. Sequences without `ids` are new."""
+        """Put each sequence's tail, and any steps skipped since, before its new rows. Those without `ids` are new."""
         if ids is None or not len(self.ids) or (known := self._positions(ids)).max() < 0:
             return table, Cuts(table.offsets)
-        heads, lengths = self._take(known)
+        carried = self._take(known)[1]
+        lengths = carried + self._n_skipped(table, known)
+        ages = Runs.rows(np.zeros_like(lengths), lengths)
+        beyond = np.maximum(ages + 1 - carried.repeat(lengths), 0)  # steps past the end of the tail
+        sources = self.offsets[known].repeat(lengths) + ages - beyond
+        heads = self.rows[sources]
+        heads[beyond > 0, : table.n_columns] = None  # a skipped step keeps only the covariates of the row before
         places = table.offsets[:-1].repeat(lengths)
         offsets = table.offsets + np.append(0, np.cumsum(lengths))
-        columns = [_insert(column, places, heads[:, j]) for j, column in enumerate(table._columns)]
-        return Table(Cells(columns), Layout(offsets)), Cuts(offsets, lengths, np.append(self.is_whole, True)[known])
+        joined = _with_heads(table, heads[:, : table.n_columns], places, offsets)
+        if table.covariates is not None:
+            joined.covariates = _with_heads(table.covariates, heads[:, table.n_columns :], places, offsets)
+        if self.clock is not None:
+            times, was_skipped = self.clock[sources].T
+            _add_times(joined, table, places, times + beyond, (was_skipped > 0) | (beyond > 0))
+        return joined, Cuts(offsets, carried, np.append(self.is_whole, True)[known])
+
+    def _n_skipped(self, table: Table, known: Array) -> Array:
+        """Check that each known sequence goes on at a later time; return how many steps of a grid it has skipped."""
+        if self.clock is None or table.times is None:
+            return np.zeros(len(known), np.intp)
+        spans = np.where(known >= 0, table.times[table.offsets[:-1]] - self.clock[self.offsets[known + 1] - 1, 0], 1)
+        _refuse(table, spans <= 0, "is no later than", "Pass each row once, in the order of time.")
+        if table.elapsed is not None:
+            return np.zeros(len(known), np.intp)
+        steps = np.round(spans)
+        is_off = (abs(spans - steps) > _OFF_GRID) | (steps == 0)
+        _refuse(table, is_off, "is no whole number of steps after", "Round the times to the grid of `step`.")
+        check_numbers(int(steps.sum()) - len(steps), "Too many steps have no row. Take a larger `step`.", MAX_SKIPPED)
+        return steps.astype(np.intp) - 1
 
     def after(self, table: Table, cuts: Cuts, ids: Array, firsts: Array) -> "Tails":
         """Return the tails after the rows of a joined table, of whose sequences the rows from `firsts` on are kept."""
         starts = np.maximum(firsts, table.offsets[:-1])
         kept = Runs.rows(starts, table.offsets[1:])
-        rows = np.stack([_objects(column.take(kept)) for column in table._columns], axis=1)
+        columns = table.columns + (table.covariates.columns if table.covariates else [])
+        rows = np.stack([_objects(column.take(kept)) for column in columns], axis=1)
         is_whole = starts == table.offsets[:-1]
         if cuts.is_whole is not None:  # nothing observed may have slid out of the tail
-            n_seen = np.append(0, np.cumsum(~table._columns[0].missing()))
+            n_seen = np.append(0, np.cumsum(~table.columns[0].missing()))
             is_whole = cuts.is_whole & (n_seen[starts] == n_seen[table.offsets[:-1]])
         others = np.setdiff1d(np.arange(len(self.ids)), self._positions(ids))
         other_rows, lengths = self._take(others)
+        clock = None
+        if table.times is not None:
+            clock = np.column_stack([table.times[kept], table.layout.source(kept) == MISSING])
+            clock = clock if self.clock is None else np.concatenate([self.clock[other_rows], clock])
         return Tails(
             np.concatenate([self.ids[others], ids]),
-            np.concatenate([other_rows, rows]),
+            np.concatenate([self.rows[other_rows].reshape(-1, len(columns)), rows]),
             np.cumsum(np.concatenate([[0], lengths, table.offsets[1:] - starts])),
             np.concatenate([self.is_whole[others], is_whole]),
+            clock,
         )
+
+
+def _refuse(table: Table, is_wrong: Array, fault: str, remedy: str) -> None:
+    if is_wrong.any():
+        where = table.layout.describe(table.layout.source(table.offsets[is_wrong.argmax()]))
+        raise ValueError(f"The time in {where} {fault} the last one that its sequence had in an earlier call. {remedy}")
+
+
+def _with_heads(table: Table, heads: Array, places: Array, offsets: Array) -> Table:
+    columns = [_insert(column, places, heads[:, j]) for j, column in enumerate(table.columns)]
+    return Table(Cells(columns, table.names), Layout(offsets))
+
+
+def _add_times(joined: Table, table: Table, places: Array, times: Array, is_skipped: Array) -> None:
+    """Give a joined table the times of its heads and of the new rows, and mark its skipped steps."""
+    joined.times = np.insert(np.asarray(table.times), places, times)
+    if table.elapsed is not None:
+        joined.elapsed = np.append(np.diff(joined.times) * within(joined.offsets), 0.0)
+    sources = table.layout.source(np.arange(table.n_rows))
+    order = np.insert(sources, places, np.where(is_skipped, MISSING, sources[places]))
+    joined.layout = replace(table.layout, offsets=joined.offsets, order=order, given=table.layout.pieces)
 
 
 def _objects(column: Column) -> Array:

@@ -4,13 +4,17 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import floyd_warshall
 
 from skmarkov._hidden.dynamics import Dynamics, Structure
 from skmarkov._hidden.horizon import Horizon
+from skmarkov._joined.guards import MoveGuard
 from skmarkov._joined.model import JoinedChain
 from skmarkov._joined.rows import Rows
+from skmarkov._joined.surprises import Surprises
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
+from skmarkov.bounds.guard import Guard
 from skmarkov.losses import Direct, Setting
 from skmarkov.models.absorbing import find_absorbing
 from skmarkov.models.base import Belief, check_one_column
@@ -20,6 +24,8 @@ from skmarkov.models.words import Counts, Tally
 from skmarkov.parameters import ParameterSpace, RootSimplex
 from skmarkov.parameters.ratios import Ratios
 from skmarkov.thermo import PotentialFamily, Shift
+
+_VISITS = "when a row is taken, or watching ends, does not depend on the unseen state"
 
 
 class LabelChain(JoinedChain):
@@ -147,7 +153,23 @@ class LabelChain(JoinedChain):
 
     def unpaid(self) -> tuple[str, ...]:
         states = (f"it has no states but the {len(self.states_):,} seen",) if self.states is None else ()
-        return states + self.structure_.unpaid()
+        visits = (_VISITS,) * (self.structure_.clock is not None)
+        absorbing = dict.fromkeys(word[0] for word in self.shift_.forbidden if word not in self.declared_.forbidden)
+        absorbs = (f"it never leaves {' or '.join(map(repr, absorbing))}",) * bool(absorbing)
+        return states + absorbs + self.structure_.unpaid() + visits
+
+    def open_guard(self) -> Guard:
+        return MoveGuard(Surprises.empty(len(self.states_)), self._can_reenter())
+
+    def _can_reenter(self) -> bool:
+        """Tell whether the chain can leave an exact state, pass through states that are not exact, and come back."""
+        clock = self.structure_.clock
+        if clock is None:
+            return False
+        chain: Any = self.structure_._replace(n_clusters=1).dynamics(self.shift_, learns_start=True)
+        direct = chain.direct
+        between = np.isfinite(floyd_warshall((direct * ~clock.exact).astype(float))) & ~clock.exact
+        return bool(np.any(np.diag(between @ direct) & clock.exact))
 
     @property
     def contexts_(self) -> Array:

@@ -16,9 +16,11 @@ from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.predictor import Predictor
 from skmarkov._hidden.search import Search
 from skmarkov._hidden.symmetry import Symmetry
+from skmarkov._joined.guards import EmissionGuard
 from skmarkov._joined.rows import JoinedRuns, Rows, given_rows
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
+from skmarkov.bounds.guard import Guard, Residuals
 from skmarkov.inference.modes import Mode, find_modes, summit
 from skmarkov.losses import Loss
 from skmarkov.models.base import Belief, Likelihood, ObservedModel
@@ -84,14 +86,15 @@ class JoinedChain(ObservedModel):
     def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Rows:
         data: Observations = runs.data  # type: ignore[attr-defined]
         values = data.rows[:, 0].copy()
-        return Rows(values, data.restart, self._given(runs), len(self.judged_rows(runs)), data.covariates, data.elapsed)
+        return Rows(values, data.restart, self.given(runs), len(self.judged_rows(runs)), data.covariates, data.elapsed)
 
-    def _given(self, runs: Runs) -> Array:
+    def given(self, runs: Runs) -> Array:
+        """Mark the rows (n,) on which the likelihood is conditional."""
         return given_rows(runs, self._n_opening)
 
     def judged_rows(self, runs: Runs) -> Array:
         data: Observations = runs.data  # type: ignore[attr-defined]
-        return np.flatnonzero(~(self._given(runs) | data.is_missing | data.lacks_context))
+        return np.flatnonzero(~(self.given(runs) | data.is_missing | data.lacks_context))
 
     def log_likelihood(self, draws: Draws, statistics: Rows) -> Array:
         return statistics.log_likelihood(self.core)(self.whole(draws))
@@ -117,6 +120,10 @@ class JoinedChain(ObservedModel):
             raise ValueError("The likelihood of X is zero at every value tried. Check the model, `prior` and `fixed`.")
         return modes
 
+    def mode(self) -> Array:
+        """Return the coordinates at which the untempered posterior is greatest."""
+        return max(self._modes, key=lambda mode: mode.value).point
+
     def guesses(self, alpha: float, size: int, rng: np.random.Generator) -> Array:
         mode = self._modes[0]
         return mode.point + rng.standard_normal((size, len(mode.point))) @ mode.root.T / np.sqrt(alpha)
@@ -126,6 +133,10 @@ class JoinedChain(ObservedModel):
         if (atoms := self.space_.atoms()) is not None:
             return float(likelihood(self.space_.constrain(atoms[0])).max())
         return max(summit(lambda points: likelihood(self.space_.constrain(points)), mode) for mode in self._modes)
+
+    def open_guard(self) -> Guard:
+        """Return the test of this model, before any data."""
+        return EmissionGuard(Residuals.empty(self.statistics_.values.shape[1]))
 
     def widened(self) -> ObservedModel:
         raise ValueError(

@@ -4,7 +4,9 @@ from skmarkov import losses, models, parameters, thermo
 from skmarkov._hidden.dynamics import Structure
 from skmarkov._hidden.dynamics.continuous import Clock
 from skmarkov._joined import EmissionChain, LabelChain
+from skmarkov._joined.guards import EmissionGuard, MoveGuard
 from skmarkov._joined.rows import Rows
+from skmarkov._joined.surprises import Surprises
 from skmarkov._sequences.design import Design
 from skmarkov._stream import Tails
 from skmarkov.bounds import Certificate, guard
@@ -57,11 +59,13 @@ _INNER = (
     Counts,
     Design,
     DirichletRows,
+    EmissionGuard,
     Intercept,
     Interval,
     Likelihood,
     LinearBridges,
     Moments,
+    MoveGuard,
     Moves,
     NormalInverseWishart,
     Precision,
@@ -71,6 +75,7 @@ _INNER = (
     Scaling,
     Settings,
     StationaryCoefficients,
+    Surprises,
     Tails,
     Tally,
     Transition,

@@ -11,6 +11,8 @@ from skmarkov.bounds.oracle import (
     oracle_bound,
     oracle_terms,
     pac_bayes_bound,
+    pac_bayes_terms,
+    parameter_moment,
 )
 
 __all__ = [
@@ -24,4 +26,6 @@ __all__ = [
     "oracle_bound",
     "oracle_terms",
     "pac_bayes_bound",
+    "pac_bayes_terms",
+    "parameter_moment",
 ]

@@ -101,6 +101,8 @@ class Record:
         """Return the certificate with the outcome of testing its model; if that is refuted, the bound is infinite."""
         if self.is_fractional:
             return verdict.withdrawn(certificate, "No proof covers weights that are not whole numbers.")
+        if reason := self.guard and self.guard.obstacle:
+            return verdict.withdrawn(certificate, reason, verdict.STILL_HOLDS)
         if self.guard is None:
             return verdict.untested(certificate)
         certificate = replace(certificate, assumptions=certificate.assumptions + self.guard.assumptions())
@@ -153,11 +155,9 @@ class Record:
     def _guarded(self, batches: list[Batch]) -> Guard | None:
         """Extend the test of the assumed model. It needs every row, in order, from the first call on."""
         (batch,) = batches
-        if not isinstance(batch.model, ChainModel):
-            return None
         if batch.runs.weights is not None or (self.guard is None and self.model.statistics_ is not None):
             return None
-        return (self.guard or open_guard(batch.model, batch.runs)).extended(batch)
+        return (self.guard or open_guard(batch)).extended(batch)
 
 
 def _has_gaps(runs: Runs, cuts: Cuts) -> bool:

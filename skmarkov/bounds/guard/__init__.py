@@ -38,10 +38,12 @@ __all__ = [
 ]
 
 
-def open_guard(model: ChainModel, runs: Runs) -> Guard:
-    """Return the guard of a model that has seen no data."""
-    guard = _of_steps(model, runs)
-    return StartGuard(guard) if model.settings_.stationary else guard
+def open_guard(batch: Batch) -> Guard:
+    """Return the guard of a model that has seen no data. One that reads no windows of rows brings its own."""
+    model = batch.model
+    guard = _of_steps(model, batch.runs) if isinstance(model, ChainModel) else model.open_guard()
+    # The time of a second visit may depend on the first state, and then its law is another.
+    return StartGuard(guard) if model.settings_.stationary and batch.table.elapsed is None else guard
 
 
 def _of_steps(model: ChainModel, runs: Runs) -> Guard:

@@ -8,7 +8,7 @@ from scipy import linalg
 from skmarkov._draws import take
 from skmarkov._typing import Array, Draws
 from skmarkov.inference.modes import find_modes
-from skmarkov.models.base import ChainModel
+from skmarkov.models.base import ObservedModel
 from skmarkov.models.linear import System, padded_root
 from skmarkov.models.moments import triangle
 
@@ -56,8 +56,8 @@ def _as_draw(model: Any, maps: Array) -> Draws:
     return model.scaling_.draws(system.weights, system.noise_root @ system.noise_root.mT)
 
 
-def general_anchor(model: ChainModel) -> Anchor | None:
-    """Round the coordinates of the likeliest parameters, for a model that is adapted to its statistics."""
+def general_anchor(model: ObservedModel, near: Array | None = None) -> Anchor | None:
+    """Round the coordinates of the likeliest parameters, or ones `near` them, for a model that is adapted."""
     space = model.space_
     statistics = model.certifiable(model.statistics_)
 
@@ -69,14 +69,15 @@ def general_anchor(model: ChainModel) -> Anchor | None:
     if (atoms := space.atoms()) is not None:
         points, prices = atoms[0], -atoms[1]
     else:
-        points, prices = _rounded(_likeliest(model, log_likelihood), 2.0 ** -np.arange(_N_LEVELS)[:, None])
+        point = _likeliest(model, log_likelihood) if near is None else near
+        points, prices = _rounded(point, 2.0 ** -np.arange(_N_LEVELS)[:, None])
         prices = prices.sum(1) + np.log(_N_LEVELS)
     scores = log_likelihood(points) - prices - model.price()
     best = int(scores.argmax())
     return Anchor(take(space.constrain(points), [best]), float(scores[best])) if scores[best] > -np.inf else None
 
 
-def _likeliest(model: ChainModel, log_likelihood: Any) -> Array:
+def _likeliest(model: ObservedModel, log_likelihood: Any) -> Array:
     guesses = model.guesses(1.0, _N_GUESSES * model.n_starts, np.random.default_rng(0))
     if model.space_.size > _MAX_CLIMBED:
         return guesses.mean(0)

@@ -15,7 +15,7 @@ class Batch(NamedTuple):
 
     Attributes
     ----------
-    model : ChainModel
+    model : ObservedModel
         The assumed model. Its ``statistics_`` include these rows.
     table : Table
     runs : Runs
@@ -25,7 +25,7 @@ class Batch(NamedTuple):
         1 for the first.
     """
 
-    model: ChainModel
+    model: Any
     table: Table
     runs: Runs
     statistics: Any
@@ -52,6 +52,11 @@ class Guard(ABC):
 
     def lower_nats(self, fitted: ChainModel, belief: Belief, surprise: float) -> float | None:
         """Bound from below the fit's total one-step risk of order 1/2, if the guard can. `surprise` is log(1/ε)."""
+        return None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no proof covers this model, if that is so."""
         return None
 
     def assumptions(self) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ class Fault(NamedTuple):
 class Evidence(NamedTuple):
     """The log of an e-value against a model, and the greatest of each kind of its `faults`, greatest first."""
 
-    log_e: float
+    log_e: float = -np.inf
     faults: tuple[Fault, ...] = ()
 
     @classmethod
@@ -124,6 +124,13 @@ def merge_blocks(blocks: Array, n_before: int, n_after: int) -> None:
 def mixed(logs: Array) -> Array:
     """Return the log of the mean of e-values along the last axis."""
     return np.logaddexp.reduce(logs, axis=-1) - np.log(logs.shape[-1])
+
+
+def against_rates(observed: Array, expected: Array) -> Array:
+    """Return log e-values (..., n_strengths) of counts, for a factor on their rate that is Gamma with mean 1."""
+    observed, expected = observed[..., None], expected[..., None]
+    normaliser = log_rising(STRENGTHS, observed) - observed * np.log(STRENGTHS)
+    return normaliser - (STRENGTHS + observed) * np.log1p(expected / STRENGTHS) + expected
 
 
 def against_law(counts: Array, law: Array) -> float:

@@ -42,7 +42,7 @@ class LabelGuard(Guard):
     cells: Cells
     groups: Groups = field(default_factory=Groups.empty)
     progress: Progress = field(default_factory=Progress)
-    found: Evidence = field(default_factory=lambda: Evidence(-np.inf))
+    found: Evidence = field(default_factory=Evidence)
     bets: Bets | None = None
 
     def extended(self, batch: Batch) -> Self:

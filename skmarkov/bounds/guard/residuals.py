@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 from numba import uint64
-from scipy.special import gammaln, ndtr
+from scipy.special import ndtr
 
 from skmarkov._compiled import compiled
 from skmarkov._typing import Array
@@ -18,6 +18,7 @@ from skmarkov.bounds.guard.evidence import (
     Partition,
     Partitions,
     against_law,
+    against_rates,
     block_shift,
     eras,
     lasting,
@@ -194,9 +195,7 @@ def _shifts(squares: Array, sums: Array) -> Array:
 
 def _rescalings(sizes: Array, squares: Array) -> Array:
     """Return log e-values (..., n_strengths) for a precision that is Gamma with mean 1, from the sums of 1 and z²."""
-    shapes, halves = STRENGTHS + sizes[..., None] / 2, squares[..., None] / 2
-    normaliser = gammaln(shapes) - gammaln(STRENGTHS) - (shapes - STRENGTHS) * np.log(STRENGTHS)
-    return normaliser - shapes * np.log1p(halves / STRENGTHS) + halves
+    return against_rates(sizes / 2, squares / 2)
 
 
 def _neighbours(scores: Array, starts: Array, stops: Array, spans: Spans) -> Array:

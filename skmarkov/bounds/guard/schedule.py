@@ -65,14 +65,24 @@ class Progress(NamedTuple):
     n_read: int = 0
     place: int = 0
 
+    def origins(self, runs: Runs) -> Array:
+        """Return the row, which may lie before the first, that stands at place 0 of each sequence."""
+        fresh = _fresh(runs)
+        return fresh - self.place * (fresh > runs.offsets[:-1])
+
     def advance(self, runs: Runs, starts: Array, stops: Array, share: Share) -> tuple[Spans, "Progress"]:
         """Return which of these steps to read, and the progress after them."""
         n_offered = self.n_offered + int((stops - starts).sum())
         starts, stops = share.of(starts, stops, self.n_offered)
-        sequence_of_run = np.searchsorted(runs.offsets, runs.starts, side="right") - 1
-        fresh = runs.offsets[:-1].copy()
-        fresh[sequence_of_run] = runs.fresh
-        origins = fresh - self.place * (fresh > runs.offsets[:-1])
+        fresh = _fresh(runs)
+        origins = self.origins(runs)
         sequence = np.searchsorted(runs.offsets, starts, side="right") - 1
         spans = Spans(starts, stops, origins[sequence], np.diff(fresh, prepend=fresh[0])[sequence])
         return spans, Progress(n_offered, self.n_read + spans.n_rows, int((runs.offsets[1:] - origins).max()))
+
+
+def _fresh(runs: Runs) -> Array:
+    """Return the first row of each sequence that was not counted before."""
+    fresh = runs.offsets[:-1].copy()
+    fresh[np.searchsorted(runs.offsets, runs.starts, side="right") - 1] = runs.fresh
+    return fresh

@@ -1,16 +1,17 @@
 """Normal scores of steps: numbers that are independent and standard normal if one given chain is the truth."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import uint64
 from scipy.special import ndtr, ndtri, softmax
 
 from skmarkov._compiled import reordering
-from skmarkov._typing import Array, Draws
-from skmarkov.models.base import ChainModel
+from skmarkov._typing import Array
+from skmarkov.bounds.guard.schedule import Spans
 from skmarkov.models.inputs import inputs_of
+from skmarkov.models.linear import Scaling, System
 from skmarkov.models.runs import Runs
 
 N_LEVELS = 8
@@ -42,20 +43,30 @@ class Scores(NamedTuple):
     levels: Array
     histogram: Array
 
+    @classmethod
+    def blank(cls, n_rows: int, side: int) -> "Scores":
+        """Return the scores of rows that tell nothing."""
+        shape = n_rows, side
+        return cls(np.zeros(shape), np.ones(shape), np.zeros(shape, np.uint8), np.zeros((side, len(EDGES) - 1)))
 
-def gaussian_scores(model: Any, draw: Draws, runs: Runs, starts: Array, stops: Array, firsts: Array) -> Scores:
-    """Return the whitened residuals of an autoregression in ``starts[i]:stops[i]``; the new rows begin at `firsts`."""
-    scaling = model.scaling_
+    def fill(self, rows: slice, column: int, is_new: Array, below: Array, above: Array, mass: Array) -> None:
+        """Score some rows by the chances of a lower value, of a higher one and of the value seen."""
+        self.means[rows, column], self.variances[rows, column], shares = _normal_moments(below, above, mass)
+        self.histogram[column] += is_new @ shares
+
+
+def gaussian_scores(scaling: Scaling, system: System, runs: Runs, spans: Spans, firsts: Array) -> Scores:
+    """Return the whitened residuals of an autoregression in `spans`, whose new rows begin at `firsts`."""
     side = len(scaling.centre)
-    constants, effects, slopes = np.split(scaling.system(draw).whitened()[0][0], [1, 1 + scaling.n_inputs])
+    constants, effects, slopes = np.split(system.whitened()[0][0], [1, 1 + scaling.n_inputs])
     slopes = np.ascontiguousarray(slopes.T / np.tile(scaling.spread, scaling.order + 1))
     # With covariates, the level is that of their effect, which is where a wrong link shows.
     shifts = scaling.rows(inputs_of(runs))[:, 1:] @ effects if scaling.n_inputs else np.empty((0, side))
     scales = 1 / (np.nanstd(shifts, axis=0) + 1e-100 if scaling.n_inputs else scaling.spread)
-    means = np.empty(((stops - starts).sum(), side))
+    means = np.empty((spans.n_rows, side))
     scores = Scores(means, means[:0], np.empty(means.shape, np.uint8), np.zeros((side, len(EDGES) - 1)))
-    system = np.tile(scaling.centre, scaling.order + 1), constants[0].copy(), slopes, shifts, scales
-    _whiten(runs.values.ravel(), starts, stops, firsts, *system, means, scores.levels, scores.histogram)
+    terms = np.tile(scaling.centre, scaling.order + 1), constants[0].copy(), slopes, shifts, scales
+    _whiten(runs.values.ravel(), spans.starts, spans.stops, firsts, *terms, means, scores.levels, scores.histogram)
     return scores
 
 
@@ -95,15 +106,14 @@ def _whiten(
 
 
 def general_scores(
-    model: ChainModel, draw: Draws, runs: Runs, rows: Array, is_new: Array, recent: Array
+    log_density: Callable[[Array], Array], order: int, runs: Runs, rows: Array, is_new: Array, recent: Array
 ) -> tuple[Scores, Array]:
-    """Score `rows` by the model's log density alone, each column given all the others.
+    """Score `rows` by the log density of their windows alone, each column given all the others.
 
     `recent` (n, 2, n_columns) holds the latest pairs of a value and the next; it is returned with these rows added.
     """
-    side, length = recent.shape[2], model.settings_.order + 1
-    means = np.zeros((len(rows), side))
-    scores = Scores(means, np.ones_like(means), np.zeros(means.shape, np.uint8), np.zeros((side, len(EDGES) - 1)))
+    side, length = recent.shape[2], order + 1
+    scores = Scores.blank(len(rows), side)
     start = 0
     while start < len(rows):
         block = slice(start, start + max(len(recent), _FIRST_BLOCK))
@@ -111,9 +121,8 @@ def general_scores(
         flat = windows.reshape(len(windows), length, -1)[..., :side].astype(float)
         pairs = flat[:, -2:] if length > 1 else np.hstack([np.zeros_like(flat), flat])
         for j in range(side if len(recent) else 0):
-            below, above, mass = _place(_varying(model, draw, windows, j), recent[..., j], pairs[..., j])
-            means[block, j], scores.variances[block, j], shares = _normal_moments(below, above, mass)
-            scores.histogram[j] += is_new[block] @ shares
+            below, above, mass = _place(_varying(log_density, windows, j), recent[..., j], pairs[..., j])
+            scores.fill(block, j, is_new[block], below, above, mass)
             heights = np.quantile(recent[:, 0, j], np.arange(1, N_LEVELS) / N_LEVELS)
             scores.levels[block, j] = np.searchsorted(heights, pairs[:, 0, j])
         recent = np.r_[recent, pairs[is_new[block]]][-N_RECENT:]
@@ -121,16 +130,16 @@ def general_scores(
     return scores, recent
 
 
-def _varying(model: ChainModel, draw: Draws, windows: Array, column: int) -> Callable[[Array], Array]:
+def _varying(log_density: Callable[[Array], Array], windows: Array, column: int) -> Callable[[Array], Array]:
     """Return the log density of the windows as a function of values (n, m) for one column of their last row."""
 
-    def log_density(values: Array) -> Array:
+    def of_values(values: Array) -> Array:
         varied = windows.repeat(values.shape[1], axis=0)
         varied.reshape(len(varied), windows.shape[1], -1)[:, -1, column] = values.ravel()
         with np.errstate(all="ignore"):
-            return model.log_densities(draw, varied).reshape(values.shape)
+            return log_density(varied).reshape(values.shape)
 
-    return log_density
+    return of_values
 
 
 def _place(log_density: Callable[[Array], Array], recent: Array, pairs: Array) -> tuple[Array, Array, Array]:

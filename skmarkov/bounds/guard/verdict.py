@@ -6,6 +6,7 @@ from dataclasses import replace
 from skmarkov.bounds.certificate import Certificate
 from skmarkov.bounds.guard.evidence import Evidence, Fault
 
+STILL_HOLDS = "`loss_bound(X)` assumes no model, and still holds."
 _HIDDEN = "hidden regimes with GibbsPosteriorSFT"
 _ORDER = "a higher `order`"
 _TRANSFORM = "a transform of the values"
@@ -15,6 +16,10 @@ _REMEDIES = {
     "stay": (_ORDER, _HIDDEN),
     "state": ("model='categorical'",),
     "starts": ("initial='given'",),
+    "covariates": ("splines or interactions among the covariates",),
+    "timing": (_HIDDEN, "the time in the state as a covariate"),
+    "age": ("the time since the start as a covariate",),
+    "frailty": ("more `n_clusters`", "more covariates"),
     "period": ("a model for each phase",),
     "drift": ("a shorter stretch", _HIDDEN),
     "regimes": (_HIDDEN,),
@@ -56,7 +61,7 @@ def refuted(certificate: Certificate, evidence: Evidence, lower_bound: float | N
             f"Whatever the truth, with {100 * certificate.confidence:.6g}% confidence the forecasts are at least "
             f"{lower_bound:.3g} nats a step from it."
         )
-    notes.append("`loss_bound(X)` assumes no model, and still holds.")
+    notes.append(STILL_HOLDS)
     return replace(withdrawn(certificate, *notes), refuted=True, lower_bound=lower_bound, void_bound=certificate.bound)
 
 
