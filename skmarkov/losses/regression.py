@@ -14,12 +14,10 @@ from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Forecast, Split, Splitter
 from skmarkov.losses.base import Evaluator, Future, Loss, Setting, along
 from skmarkov.losses.registry import as_loss
+from skmarkov.losses.scoring import Scoring
 from skmarkov.parameters import Parameter, Real, Units
 from skmarkov.parameters.links import LINKS, MAX_LOG, Link, Pivot
 
-_SCORING_STEPS = 4
-_LEAST_SLOPE = 1e-100
-_RIDGE = {"identity": 1e-9, "log": 0.1, "logit": 0.1}  # in rows, on standardised coefficients
 _SATURATED = {"identity": np.inf, "log": 0.8 * MAX_LOG, "logit": 25.0}  # a level beyond this is lost to rounding
 
 
@@ -69,10 +67,19 @@ class Regression(Loss):
         return self.loss_.regressed[0]
 
     @property
+    def _others(self) -> list[str]:
+        return [name for name in self.names_ if name != self._level]
+
+    @property
     def _link(self) -> Link:
         return LINKS[self.pivot_.link]
 
     def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
+        if not table.inputs:
+            raise ValueError(
+                "Regression is a loss for GibbsPosteriorSFT; with n_components=1 it is a plain regression. For inputs "
+                "to an observed autoregression, set TemperedVBMarkov's own `covariates`."
+            )
         self.loss_: Any = as_loss(self.loss)
         if self.loss_.regressed is None:
             raise ValueError(
@@ -94,17 +101,30 @@ class Regression(Loss):
         is_indicator = np.all(np.isnan(inputs) | (inputs == 0) | (inputs == 1), axis=0)
         self.spread_ = np.where(is_indicator, 1.0, units.spread)
         self.pivot_ = Pivot(self.loss_.regressed[1], np.where(is_indicator, 0.0, units.centre))
+        self._check_distance()
         level = parameters[self._level]
         level.pivot = self.pivot_
         level.price += units.spread_price + units.centre_price
-        width = np.ones((values.shape[1], 1)) / self.spread_
+        self.unit_ = np.ones(values.shape[1])
         price = units.spread_price
         if self.pivot_.link == "identity":
-            width *= self.loss_.units_.spread[:, None]
+            self.unit_ = self.loss_.units_.spread
             price += self.loss_.units_.spread_price
+        width = self.unit_[:, None] / self.spread_
         first = 0 if self.switching else 1
         shape = len(setting.symbols), *width.shape
         return parameters | {"effect": Real(shape[first:], 0.0, width, ("symbol", "column", "input")[first:], price)}
+
+    def _check_distance(self) -> None:
+        """Refuse covariates so far from 0 that a usual effect would carry the level there past what a float holds."""
+        distances = np.abs(self.pivot_.middle) / self.spread_
+        if distances.sum() > _SATURATED[self.pivot_.link]:
+            far = distances.argmax()
+            raise ValueError(
+                f"The covariate {self.design_.names[far]!r} lies {distances[far]:.0f} of its standard deviations from "
+                f"0, where `{self._level}` would be lost to rounding. Subtract a typical value from it, such as "
+                f"{self.pivot_.middle[far]:.6g}."
+            )
 
     def _apart(self, rows: Array) -> tuple[Array, Array]:
         """Split the last axis into the values and the coded covariates."""
@@ -122,11 +142,7 @@ class Regression(Loss):
         """Return the function from rows to each column's values (T, 1, 1) and parameters, of which the level varies."""
         intercept, slopes = self._lines(params)
         coefficients = np.concatenate([slopes, intercept[..., None]], axis=-1).transpose(2, 3, 1, 0).copy()
-        others = {
-            name: self._per_window(values, values.ndim == 3).T.copy()
-            for name, values in params.items()
-            if name in self.names_ and name != self._level
-        }
+        others = {name: self._per_window(params[name], params[name].ndim == 3).T.copy() for name in self._others}
 
         def columns(rows: Array) -> Iterator[tuple[Array, Draws]]:
             values, inputs = self._apart(rows[:, 0])
@@ -161,41 +177,18 @@ class Regression(Loss):
     def estimate(self, rows: Array, weights: Array, current: Draws | None) -> Draws:
         values, inputs = self._apart(rows[:, 0])
         design = np.nan_to_num((inputs - self.pivot_.middle) / self.spread_)
-        fits = [self._estimate_one(values, design, weights[..., m]) for m in range(weights.shape[2])]
-        found = {name: np.concatenate([fit[name] for fit in fits]) for name in fits[0]}
-        found["effect"] = (found["effect"] if self.switching else found["effect"][:, 0]) / self.spread_
+        start = current or self.loss_.estimate(values[:, None], weights, None)
+        others = {name: start[name].reshape(len(weights.T), -1, values.shape[1]) for name in self._others}
+        fits = []
+        for d, column in enumerate(values.T):
+            seen = ~np.isnan(column)
+            scoring = Scoring(self.loss_, column[seen], design[seen], weights[seen].T, self.unit_[d], self.switching)
+            fits.append(scoring.run({name: other[..., [d]] for name, other in others.items()}))
+        lines = np.stack([own for own, _ in fits], axis=2)
+        found = {name: np.dstack([own[name] for _, own in fits]).reshape(start[name].shape) for name in others}
+        found["effect"] = (lines if self.switching else lines[:, 0])[..., :-1] / self.spread_
+        found[self._level] = self._link.inverse(lines[..., -1])
         return found | {self._level: self.pivot_.moved(self._level, found, np.array(np.nan), -1)}
-
-    def _estimate_one(self, values: Array, design: Array, weights: Array) -> Draws:
-        """Return one draw for weights (T, K), with the level at the middle and the effects of the standard design."""
-        lines = np.stack([self._score(column, design, weights) for column in values.T], axis=1)
-        found = {"effect": lines[None, ..., :-1], self._level: self._link.inverse(lines[None, ..., -1])}
-        if len(self.names_) == 1:
-            return found
-        # The other parameters are those of each symbol's own copy of the rows, with the effects taken out.
-        pulls = np.einsum("tp,kdp->ktd", design, lines[..., :-1])
-        flat = values - pulls if self.pivot_.link == "identity" else values * self._link.inverse(-pulls)
-        apart = (np.eye(len(lines))[:, None] * weights).reshape(-1, len(lines), 1)
-        return self.loss_.estimate(flat.reshape(-1, 1, values.shape[1]), apart, None) | found
-
-    def _score(self, column: Array, design: Array, weights: Array) -> Array:
-        """Return each symbol's slopes and intercept (K, P + 1), by Fisher scoring from halfway to the pooled mean."""
-        is_seen = ~np.isnan(column)
-        column = column[is_seen]
-        design = np.c_[design[is_seen], np.ones(len(column))]
-        weights = weights[is_seen].T
-        link = self._link
-        pooled = column.mean() if len(column) else 0.5
-        base = link.apply(np.array(pooled))
-        mean = np.broadcast_to((column + pooled) / 2, weights.shape)
-        ridge = _RIDGE[self.pivot_.link] * max(float(link.slope(np.array(pooled))), _LEAST_SLOPE)
-        for _ in range(1 if self.pivot_.link == "identity" else _SCORING_STEPS):
-            slope = np.maximum(link.slope(mean), _LEAST_SLOPE)
-            working = link.apply(mean) - base + (column - mean) / slope
-            lines = _least_squares(design, working, weights * slope, ridge, bool(self.switching))
-            mean = link.inverse(base + lines @ design.T)
-        lines[:, -1] += base
-        return lines
 
     def calibrate(self, params: Draws, rows: Array, windows: Callable[[], Array]) -> None:
         self.extreme_level_ = float(np.abs(self._lines(params)[0]).max())
@@ -238,16 +231,3 @@ class Regression(Loss):
         )
         paths = self.simulate(take(future.draws, future.lanes), future.paths, past, rng)
         return Forecast(paths.swapaxes(0, 1), np.asarray(mean))
-
-
-def _least_squares(design: Array, targets: Array, weights: Array, ridge: Any, is_switching: bool) -> Array:
-    """Regress each symbol's targets (K, T) on a design (T, P + 1) whose last column is 1, under weights (K, T)."""
-    gram = np.array([design.T * weight @ design for weight in weights]) + ridge * np.eye(design.shape[1])
-    moments = (weights * targets) @ design
-    if is_switching:
-        return np.linalg.solve(gram, moments[..., None])[..., 0]
-    # With the intercepts solved for, what is left of the symbols' equations adds up.
-    means = gram[:, -1, :-1] / gram[:, -1, -1:]
-    scatter = (gram[:, :-1, :-1] - means[:, :, None] * gram[:, -1:, :-1]).sum(0)
-    slopes = np.linalg.solve(scatter, (moments[:, :-1] - means * moments[:, -1:]).sum(0))
-    return np.c_[np.tile(slopes, (len(gram), 1)), moments[:, -1] / gram[:, -1, -1] - means @ slopes]
