@@ -207,6 +207,9 @@ def test_a_chain_too_tangled_to_eliminate_is_iterated_or_refused(monkeypatch):
     dense = matrix.toarray()
     assert_allclose(chains.stationary(matrix), matrix_power(dense, 512)[0], rtol=1e-9)
     assert_allclose(chains.hitting_time(matrix, 0)[1:], np.linalg.solve(np.eye(299) - dense[1:, 1:], np.ones(299)))
+    monkeypatch.setattr("skmarkov.chains._spectrum._MAX_DENSE", 100)
+    moduli = np.sort(np.abs(np.linalg.eigvals(dense)))[::-1]
+    assert_allclose(chains.timescales(matrix, 3), -1 / np.log(moduli[1:4]), rtol=1e-4)
     bridge = sparse.coo_array(([1e-14, 3e-14], ([0, 300], [300, 0])), shape=(600, 600))
     with pytest.raises(ValueError, match="too tangled"):
         chains.stationary(sparse.block_diag([matrix, matrix]) + bridge)

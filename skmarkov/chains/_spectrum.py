@@ -212,11 +212,11 @@ def _tridiagonal_eigenvalues(moves: Moves, count: int) -> Array:
 
 def _outer_eigenvalues(moves: Moves, count: int) -> Array:
     """Return the `count` eigenvalues of largest modulus among those nearest ±1, or of all if inverting is too hard."""
-    options = {"v0": np.random.default_rng(0).random(moves.n_states), "return_eigenvectors": False, "maxiter": 60}
-    options |= {"k": count, "ncv": min(2 * count + 30, moves.n_states), "tol": 1e-10}
+    options = {"v0": np.random.default_rng(0).random(moves.n_states), "return_eigenvectors": False, "maxiter": 200}
+    options |= {"k": count, "ncv": 2 * count + 50, "tol": 1e-10}
     try:
-        if moves.plan is None:
-            return eigs(moves.sparse(moves.weights), **options)
+        if moves.plan is None:  # its eigenvalues crowd a circle, so a search for just the largest can miss them
+            return _largest([eigs(moves.sparse(moves.weights), **options | {"k": count + 10, "tol": 1e-4})], count)
         matrix = sparse.csc_array(moves.sparse(_balanced(moves).weights))
         found = [eigs(matrix, sigma=1 + _SHIFT, **options)]
         if 1 - 2 * matrix.diagonal().min() > np.abs(found[0]).min():  # Gershgorin's discs reach as far to the left
