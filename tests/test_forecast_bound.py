@@ -224,6 +224,23 @@ def test_the_pieces_hold_every_candidate_that_is_likely_enough(n_rows, shortfall
     assert np.all(z <= pieces.z[np.searchsorted(pieces.high, u)] + 1e-9)
 
 
+def test_a_fit_reports_the_worst_case_in_the_units_of_its_data(rng):
+    x = 100 + 7 * autoregression(rng, 2000)[:, 0]
+    fitted, direct = (TemperedVBMarkov(**own).fit(x[:, None]) for own in ({"risk": "forecast"}, {"confidence": 0.975}))
+    joint = np.linalg.qr(np.c_[np.ones(2000), x[:-1], x[1:]], mode="r")
+    regression = linear_risk.Regression(joint[:2, :2], joint[:2, 2], joint[2, 2] ** 2, 2000)
+    pieces = linear_risk.narrowed(linear_risk.confined(2000, nats(direct)), regression, x[0], np.log(40))
+    draws, weights = fitted.posterior_.quadrature()
+    system = System(np.c_[draws["intercept"], draws["coef"]][..., None], draws["scale"][:, None, None])
+    assert_allclose(nats(fitted), linear_risk.worst_risk(pieces, regression, system, weights, 0.5))
+
+    x = chain(rng, 2000, THREE_LABELS)
+    counts = np.bincount(3 * x[:-1] + x[1:]).reshape(3, 3)
+    seen = Cells(1 + counts.ravel() / 2, (3 + counts.sum(1) / 2).repeat(3), np.ones(9))
+    worst = rows_risk.worst_risk(as_rows(counts), rows_risk.Beliefs(seen, Cells(*np.zeros((3, 3)))), 0.5, np.log(40))
+    assert_allclose(nats(TemperedVBMarkov(risk="forecast", prior={"transition": 1}).fit(x)), worst)
+
+
 def label_run(rng, truth, n_steps, **settings):
     x = chain(rng, n_steps + 1, truth)
     fitted = TemperedVBMarkov(risk="forecast", **settings).fit(x)
@@ -314,6 +331,16 @@ def test_one_unknown_gets_the_one_step_risk_at_the_worse_end_of_its_set(rng):
     fitted = TemperedVBMarkov(risk="forecast", fixed=KNOWN_NOISE).fit(x)
     coef, ends = fitted.posterior_["coef"], np.array(list(fitted.certificate_.terms.values())[:2])
     assert 1 < nats(fitted) / (max((coef.mean() - ends) ** 2 + coef.std() ** 2) * (x[:-1] ** 2).sum() / 4) < 1.005
+
+
+@pytest.mark.parametrize("settings", [{}, {"fixed": KNOWN_NOISE}])
+def test_a_doubted_model_gets_the_direct_bound(rng, settings):
+    x = autoregression(rng, 500)
+    trusted = TemperedVBMarkov(risk="forecast", **settings).fit(x)
+    with mock.patch.object(type(trusted.record_), "is_doubted", True):
+        doubted = TemperedVBMarkov(risk="forecast", **settings).fit(x)
+    assert "KL" in doubted.certificate_.terms.keys() - trusted.certificate_.terms.keys()
+    assert "hint at a fault" in " ".join(doubted.certificate_.notes)
 
 
 def test_the_units_of_a_series_cost_nothing(rng):

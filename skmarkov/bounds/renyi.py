@@ -17,6 +17,7 @@ from skmarkov.models.suprema import STANDARD_ERRORS, upper_mean
 _NEGLIGIBLE = 25.0
 _N_PIECES = 64
 _FIRST_CALL_SHARE = 0.9  # of the chance of failure, for a posterior that is drawn anew at each call
+_DOUBTED = "The data hint at a fault in the model, so this is the direct bound, which bears small faults."
 _QUANTITIES = {
     "path": "the posterior mean of the Rényi divergence of order {:.4g} from the true chain",
     "forecast": "the posterior mean of the Rényi divergence of order {:.4g} from the true one-step forecasts",
@@ -98,6 +99,8 @@ def _with_one_unknown(
     by_set, is_contradicted = confidence_set(record, posterior, risk, claim)
     if is_contradicted:  # the PAC-Bayes bound does not need the truth to lie in the interval
         return max(direct, by_set, key=lambda total: total.nats)
+    if record.is_doubted and (is_split or direct.nats > by_set.nats):
+        return direct._replace(notes=(*direct.notes, _DOUBTED))
     return by_set if not is_split or by_set.nats < direct.nats else direct
 
 
@@ -109,6 +112,8 @@ def _with_centred_set(
     direct = pac_bayes(record, posterior, averages, claim)
     if direct.nats == np.inf:
         return direct
+    if record.is_doubted:
+        return direct._replace(notes=(*direct.notes, _DOUBTED))
     # No risk is negative, so the event behind the PAC-Bayes bound also puts a floor under the true log-likelihood.
     floor = record.supremum() - (1 - order) / order * direct.nats
     worst = own(posterior, record.certified, order, claim.surprise, floor)
