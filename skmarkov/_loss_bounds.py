@@ -9,7 +9,7 @@ from skmarkov._hidden import settings
 from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array
 from skmarkov.bounds import Certificate, loss_certificate
-from skmarkov.losses import ByColumns
+from skmarkov.losses import ByColumns, Loss, Regression
 from skmarkov.models.runs import Runs
 
 _LOSS_DRAWS = 64
@@ -70,7 +70,7 @@ def hidden_loss_bound(estimator: Any, data: Observations, held_out: bool) -> Cer
     loss = estimator.loss_
     parts = loss.by_column() if isinstance(loss, ByColumns) else {}
     columns = [Column(_kind(estimator, parts.get(i, loss)), labels) for i, labels in enumerate(estimator._labels_)]
-    return _qualified(certificate, data.rows[:, 0], columns)
+    return _qualified(certificate, data.rows[:, 0, : len(columns)], columns)
 
 
 def _kind(estimator: Any, law: Any) -> str | None:
@@ -83,12 +83,19 @@ def _hidden_costs(estimator: Any, model: Any) -> dict[str, Any]:
     closed = estimator.loss_.closed_columns()
     found = [len(labels) for i, labels in enumerate(estimator._labels_) if labels is not None and i not in closed]
     is_paid = not found or settings.treats_labels_alike(model)
+    assumes_labels = not is_paid or estimator._found_symbols_ or _has_labelled_inputs(estimator.loss_)
     return {
         "divergence": estimator._divergence_,
         "price": estimator.posterior_.prior.price,
         "found_labels": found if is_paid else (),
-        "assumptions": (_LABELS_KNOWN,) * (not is_paid or estimator._found_symbols_) + estimator._structure_.unpaid(),
+        "assumptions": (_LABELS_KNOWN,) * assumes_labels + estimator._structure_.unpaid(),
     }
+
+
+def _has_labelled_inputs(loss: Loss) -> bool:
+    parts = loss.losses_.values() if isinstance(loss, ByColumns) else [loss]
+    designs = [part.design_ for part in parts if isinstance(part, Regression)]
+    return any(levels is not None for design in designs for levels in design.levels)
 
 
 def _unless_fitted(certificate: Certificate, training_loss: float) -> Certificate:

@@ -1,6 +1,7 @@
 """The certificate without assumptions, against the exact risk."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hidden_oracles import regimes
 from numpy.testing import assert_allclose
@@ -8,6 +9,7 @@ from scipy import stats
 
 from skmarkov import GibbsPosteriorSFT, datasets
 from skmarkov.bounds import loss_certificate
+from skmarkov.losses import Regression
 
 CHANCE_OF_ONE = np.array([[0.5, 0.1], [0.25, 0.2]])  # given the last two symbols: a truth outside the model
 
@@ -138,6 +140,14 @@ def test_with_large_values_lost_the_bound_is_about_the_rest_and_says_so():
     assert seen < model.risk_bound_ < every
     assert "observed values alone" in model.certificate_.assumptions[0]
     assert not model.loss_bound(x).assumptions
+
+
+def test_the_levels_of_a_covariate_are_an_assumption():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"y": rng.normal(size=200), "dose": rng.random(200), "site": rng.choice(["a", "b"], 200)})
+    for name, n_assumptions in ("dose", 0), ("site", 1):
+        model = GibbsPosteriorSFT(Regression("gaussian", [name]), n_components=1, min_ess=100, random_state=0)
+        assert len(model.fit(X[["y", name]]).certificate_.assumptions) == n_assumptions
 
 
 def test_a_bound_that_a_flat_law_beats_says_so():

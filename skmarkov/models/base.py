@@ -366,5 +366,6 @@ def check_one_column(table: Table, what: str) -> None:
         raise ValueError(
             f"{what} takes one column, but X has {table.n_columns}. If X is a wide panel, with a row for each subject "
             "and a column for each time, pass list(np.asarray(X)). If the columns are variables, pass one of them or "
-            "join them into one label. If one tells sequences apart, set sequence_column."
+            "join them into one label. If one tells sequences apart, set sequence_column. If some are inputs, "
+            "list them in covariates."
         )
