@@ -137,7 +137,7 @@ def one_step_loss(n_steps, rng):
     known = simulator(rows, 2)
     while True:
         x = known.sample(n_steps + 1, rng)[:, 0]
-        fitted = TemperedVBMarkov(model="categorical").fit(x)
+        fitted = TemperedVBMarkov(model="categorical", random_state=rng).fit(x)
         losses = -np.log(fitted.posterior_.sample(500, rng)["transition"]).mean(0)
         yield float(fitted.loss_bound(x)), (rows[2 * x[:-2] + x[1:-1]] * losses[x[1:-1]]).sum(1).mean()
 
@@ -180,8 +180,7 @@ def report_forecasts(alpha, n_rows, n_runs, rng):
     print(f"{f'AR(2), {n_rows} rows, alpha={alpha}':40}", *(f"{share:9.1%}" for share in np.mean(hits, axis=0)))
 
 
-def main(n_runs):
-    rng = np.random.default_rng(0)
+def certificates(n_runs, rng):
     print(f"{'95% certificates, in total nats':40} {'steps':>7} {'holds':>8} {'risk 95%':>8} {'bound':>8} {'ratio':>6}")
     for problem in PROBLEMS:
         for initial in ("given", "stationary") if problem != "3 labels" else ("given",):
@@ -197,6 +196,8 @@ def main(n_runs):
     for n_steps in LENGTHS[1:]:
         report_bound("loss_bound, wrong order, nats a step", n_steps, one_step_loss(n_steps, rng), n_runs)
 
+
+def intervals(n_runs, rng):
     print(f"\n{'95% intervals, 3,000 steps':40} {'alpha=1':>9} {'0.5':>9} {'calibrate':>9} {'its alpha':>9}")
     wrong, right = (partial(simulator(long_memory(memory), 2).sample, 3000, rng) for memory in (0.3, 0))
     report_calibration("AR(1), ARCH noise", partial(arch_path, rng), "coef", 0.3, 2 * n_runs)
@@ -211,4 +212,5 @@ def main(n_runs):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 500)
+    for table in certificates, intervals:
+        table(int(sys.argv[1]) if len(sys.argv) > 1 else 500, np.random.default_rng(0))
