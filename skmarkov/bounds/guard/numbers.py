@@ -184,5 +184,5 @@ def _is_density(model: Any, draw: Draws | None, runs: Runs) -> bool | None:
     if not isinstance(model, Kernel) or model.sample is None or draw is None:
         return None
     inputs = inputs_of(runs)[runs.starts[:1].repeat(_N_PROBES)]
-    path = model.simulate(None, draw, len(inputs), np.random.default_rng(0), inputs)
+    path = model.simulate(None, draw, len(inputs), np.random.default_rng(0), inputs)  # type: ignore[arg-type]
     return bool(len(path) and np.all(path % 1))
