@@ -1,4 +1,4 @@
-"""The variational method against the sampler, and on models too large to sample."""
+"""The normal approximation against the sampler, and on a large model."""
 
 import numpy as np
 import pytest
@@ -28,18 +28,20 @@ def noisy_labels(n_steps):
     ],
     ids=["overlapping", "student", "correlated", "second order", "labels", "direct", "short sequences", "window"],
 )
-def test_interval_widths_are_within_15_percent_of_the_samplers(settings, data):
+def test_interval_widths_are_within_10_percent_of_the_samplers(settings, data):
     exact, fast = (
         GibbsPosteriorSFT(method=m, min_ess=3000, random_state=0, **settings).fit(data) for m in ("sample", "vb")
     )
     assert fast.converged_
+    # With the second order, a probability lies within two deviations of 0, which no normal can follow.
+    assert fast.method_ == ("sample" if settings.get("order") == 2 else "vb")
     for name in exact.posterior_:
         widths = [np.subtract(*model.posterior_[name].interval(0.95)) for model in (fast, exact)]
-        assert_allclose(*widths, rtol=0.15, err_msg=name)
+        assert_allclose(*widths, rtol=0.1, err_msg=name)
         offsets = abs(fast.posterior_[name].mean() - exact.posterior_[name].mean()) / exact.posterior_[name].std()
-        # A probability within two deviations of 0 is skewed, so its mode lies further from its mean.
-        assert offsets.max() < (0.55 if settings.get("order") == 2 else 0.4)
+        assert offsets.max() < 0.15
     assert exact.log_partition_ - 1.5 < fast.elbo_ < exact.log_partition_ + 0.3
+    assert_allclose(fast.log_partition_, exact.log_partition_, atol=0.1)
 
 
 def test_auto_fits_a_large_model_and_its_intervals_cover():
