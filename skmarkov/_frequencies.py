@@ -85,13 +85,14 @@ def _n_repeated(table: Table, weights: Array) -> int:
     return int(weights @ np.diff(table.offsets).astype(float)) * table.n_columns
 
 
-def repeated(table: Table, weights: Array) -> Table:
-    """Write each sequence out as often as it occurred."""
-    remedy = "Only model='categorical', with a number for alpha, takes any weights."
+def repeated(table: Table, weights: Array, rng: np.random.Generator | None = None) -> Table:
+    """Write each sequence out as often as it occurred; with `rng`, in a random order."""
+    remedy = "Only TemperedVBMarkov with model='categorical' and a number for alpha takes any weights."
     if weights.dtype.kind != "i":
         raise ValueError(f"The weights or counts must be whole numbers; round them. {remedy}")
     check_numbers(_n_repeated(table, weights), f"Each sequence is repeated by its weight. {remedy}", _MOST_REPEATED)
-    return _take(table, np.arange(len(weights)).repeat(weights))
+    sequences = np.arange(len(weights)).repeat(weights)
+    return _take(table, sequences if rng is None else rng.permutation(sequences))
 
 
 def read_counts(C: Any, declared: Any) -> tuple[Table, Array, list[Any]]:

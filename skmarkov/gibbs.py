@@ -15,6 +15,7 @@ from skmarkov._answers import TransitionAnswers
 from skmarkov._base import SequenceTransformer
 from skmarkov._callbacks import with_callbacks
 from skmarkov._checks import check_count, check_number, check_option
+from skmarkov._frequencies import read_weights, repeated
 from skmarkov._hidden import capacity, methods, settings, sizes
 from skmarkov._hidden.dynamics import Dynamics, Structure
 from skmarkov._hidden.filtering import filter_on
@@ -87,6 +88,9 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         In continuous time, the states whose every entry has a row at its exact time, such as death.
     n_clusters : int, default=1
         The number of types of sequence, each with its own transitions and start law.
+    duration : {"geometric", "negative_binomial"}, default="geometric"
+        The law of the length of a stay. The second adds ``duration_mean`` and ``duration_shape`` (n_components,), and
+        ``transition`` then tells where a stay's end leads.
     n_jobs : int, optional
         The joblib workers among which the draws are shared. Results do not depend on it.
     random_state : int, Generator or RandomState, optional
@@ -160,6 +164,7 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         step: Any = None,
         exact: Any = None,
         n_clusters: int = 1,
+        duration: str = "geometric",
         n_jobs: int | None = None,
         random_state: Seed = None,
     ) -> None:
@@ -181,11 +186,12 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         self.step = step
         self.exact = exact
         self.n_clusters = n_clusters
+        self.duration = duration
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     @with_callbacks
-    def fit(self, X: Any, y: Any = None, *, symbols: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, symbols: Any = None, sequence_weight: Any = None) -> Self:
         """Compute the posterior and its certificate.
 
         Parameters
@@ -196,6 +202,8 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         symbols : array-like of shape (n_steps,), or a list of them, optional
             The hidden symbol of the rows where it is known, and NaN or None elsewhere. If it names fewer
             than `n_components` symbols, the rest are the unused numbers from 0, or ``"other"``, ``"other 2"``, ...
+        sequence_weight : array-like of shape (n_sequences,) or (n_steps,), optional
+            How many times each sequence occurred, in order of first appearance; or that number in each of its rows.
 
         Returns
         -------
@@ -207,6 +215,10 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
             table.check_for_fit(y, declared=getattr(self.loss, "labels", None) is not None)
             known = None if symbols is None else table.align(symbols)
             rng = self._rng()
+            if sequence_weight is not None:  # shuffled, as the certificate takes the order to tell nothing
+                table.known = known
+                table = repeated(*read_weights(sequence_weight, table), rng)
+                known = table.known
             self.evidence_ = self._choose_size(table, known, rng, report) if self.n_components == "auto" else {}
             model, data = self._set_up(table, known)
             if self.evidence_:
@@ -250,6 +262,7 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         self._check_structure()
         check_count(self.min_ess, "min_ess", capacity.MAX_ESS)
         check_option(self.initial, "initial", ["auto", "stationary", "learn"])
+        check_option(self.duration, "duration", ["geometric", "negative_binomial"])
         check_option(self.method, "method", ["auto", "sample", "vb"])
         if isinstance(self.n_components, str):
             check_option(self.n_components, "n_components, unless it is a number,", ["auto"])
@@ -297,7 +310,7 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         """Build the shift and its measures, with a start of their own if they need one."""
         self.shift_ = settings.make_shift(symbols, self.forbidden, self.initial)
         potential = None if self.potential is None else self.potential.for_prior(self.shift_, self.prior, self.fixed)
-        structure = Structure(self.order, potential, self.design_, n_clusters=self.n_clusters)
+        structure = Structure(self.order, potential, self.design_, n_clusters=self.n_clusters, duration=self.duration)
         self._structure_ = structure.timed(self.shift_, self.exact, table.elapsed)
         self._beta_ = self.beta
         self._dynamics_ = self._make_dynamics()
