@@ -120,7 +120,7 @@ def test_the_depth_follows_the_prior_that_is_used():
         return LongRange().for_prior(BINARY, prior, fixed).depth
 
     assert depth() == LongRange().depth
-    assert depth({"decay": stats.uniform(0, 0.95)}) == depth({"decay": stats.norm()}) == 11
+    assert depth({"decay": stats.uniform(0, 0.95)}) == depth({"decay": stats.norm()}) == 10
     assert depth(fixed={"decay": 0.1, "coupling": 1, "location": 0}) == 3  # 0.1**2 / 0.9 < 0.02 < 0.1 / 0.9
     assert LongRange(5).for_prior(BINARY, {"decay": stats.uniform(0, 0.95)}).depth == 5
 
@@ -131,5 +131,5 @@ def test_a_fit_warns_when_its_data_can_feel_the_cut():
     settings = {"prior": prior, "fixed": {"coupling": 0.1, "field": 0}}
     with pytest.warns(ConvergenceWarning, match="cut at depth 5"):
         assert not GibbsPosteriorSFT("direct", potential=LongRange(5), **settings).fit(spins).converged_
-    model = GibbsPosteriorSFT("direct", potential=LongRange(), **settings).fit(spins[:1000])
-    assert model.converged_ and model.contexts_.shape == (1024, 10)
+    model = GibbsPosteriorSFT("direct", potential=LongRange(), **settings).fit(spins[:500])
+    assert model.converged_ and model.contexts_.shape == (512, 9)

@@ -59,6 +59,7 @@ def test_chains_match_high_precision_arithmetic(graph, scale):
         assert_allclose(chain[2], stationary, rtol=1e-11, atol=1e-300)
 
 
+@pytest.mark.filterwarnings("ignore:For 1 of the potentials")  # a field of 1e-9 is in the last digits of 300
 def test_ising_pressure_has_its_closed_form_far_from_the_origin():
     coupling, field = (a.ravel() for a in np.meshgrid([-300, -20, -1, 0, 0.3, 5, 20, 300], [-30, -1, 0, 1e-9, 1e-3, 2]))
     values = np.outer(coupling, [1, -1, -1, 1]) + np.outer(field, [-1, -1, 1, 1])
@@ -104,7 +105,7 @@ def test_an_unfinished_solution_warns_with_a_true_bound(monkeypatch):
     assert 0 < pressure - decimal_chain(graph, values)[0] <= distance
 
 
-@pytest.mark.parametrize("length", [1, 3, 7])
+@pytest.mark.parametrize("length", [1, 3, 7, 9])
 def test_stationary_laws_solve_the_balance_equations(length):
     graph = Shift(2).graph(length)
     ones = np.random.default_rng(length).uniform(0.05, 0.95, size=(6, 2**length))
@@ -118,7 +119,7 @@ def test_stationary_laws_solve_the_balance_equations(length):
     assert stationary_laws(graph, probability[:0]).shape == markov_chains(graph, probability[:0]).stationary.shape
 
 
-@pytest.mark.parametrize("length", [1, 7])
+@pytest.mark.parametrize("length", [1, 7, 9])
 def test_several_closed_classes_are_refused(length):
     graph = Shift(2).graph(length)
     with pytest.raises(ValueError, match="not unique"):

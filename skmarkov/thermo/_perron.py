@@ -21,7 +21,7 @@ from skmarkov.chains._elimination import totals
 from skmarkov.chains._moves import Moves
 from skmarkov.thermo import _graphs
 
-_MAX_DENSE_STATES = 32
+_MAX_DENSE_STATES = 64
 _MAX_ELIMINATED_STATES = 2048
 _MAX_INVERSIONS = 1000
 _NO_SLACK = 1e-250  # with so little in the finished rows, one step crosses a barrier of hundreds of nats

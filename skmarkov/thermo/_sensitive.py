@@ -25,6 +25,8 @@ FAST = 1e5  # steps to cross the graph, within which rounding costs under 1e-9
 _ROUNDING = 2e-15  # of a row of a transfer matrix
 _MAX_ELIMINATED = 4096  # states; graphs of words fill in, so iteration is faster on larger ones
 _PROBE_STEPS = 2000
+_CHECKED_EVERY = 16
+_FLAT = 1e-9  # the chance that a slow mode has so little of a random function is about as small
 _SPARE_DIGITS = 20
 _MAX_WORK = 3e7  # products of 40 digits: some seconds
 
@@ -41,7 +43,7 @@ def forgets_quickly(source: Array, target: Array, probability: Array) -> Array:
     """Say which chains (m, E) flatten a random function within a few thousand steps."""
     starts = _graphs.row_starts(source)
     probe = np.random.default_rng(0).random(len(starts) - 1)
-    return _flattens(starts, target, np.ascontiguousarray(probability), probe)
+    return _flattens(starts.astype(np.uintp), target.astype(np.uintp), np.ascontiguousarray(probability), probe)
 
 
 def crossing_times(source: Array, target: Array, log_probability: Array) -> Array:
@@ -135,14 +137,14 @@ def _flattens(starts: Array, target: Array, probabilities: Array, probe: Array) 
     flattens = np.zeros(len(probabilities), np.bool_)
     for draw, probability in enumerate(probabilities):
         now, later = probe.copy(), probe.copy()
-        for _ in range(_PROBE_STEPS):
+        for step in range(_PROBE_STEPS):
             for state in range(len(now)):
                 mean = 0.0
                 for edge in range(starts[state], starts[state + 1]):
                     mean += probability[edge] * now[target[edge]]
                 later[state] = (7 * mean + now[state]) / 8  # lazy, or a period would never fade
             now, later = later, now
-            if np.ptp(now) < 1e-9:
+            if step % _CHECKED_EVERY == 0 and np.ptp(now) < _FLAT:
                 flattens[draw] = True
                 break
     return flattens

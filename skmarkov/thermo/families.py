@@ -18,7 +18,7 @@ from skmarkov.thermo.measures import GibbsMeasure
 from skmarkov.thermo.potentials import Potential, depth_for
 from skmarkov.thermo.shifts import Shift
 
-_MAX_WIDENED_DEPTH = 11  # each further symbol doubles the time of a fit
+_MAX_WIDENED_DEPTH = 10  # each further symbol about triples the time of a fit
 _UNSEEN_CUT = 2.0  # n steps tell a coupling to about 1 / sqrt(n), so a cut of a few times that starts to show
 
 
@@ -168,7 +168,7 @@ class LongRange(PotentialFamily):
     ----------
     depth : int, optional
         The number of symbols read. By default, the least that meets `tolerance`: 9, or 256 states, under the default
-        priors. In a fit it follows the estimator's `prior` and `fixed`, which can raise it as far as 11. A fit warns
+        priors. In a fit it follows the estimator's `prior` and `fixed`, which can raise it as far as 10. A fit warns
         if its data can feel the cut.
     tolerance : float, default=0.02
         The greatest `truncation_error` under the prior. Unused if `depth` is given.
