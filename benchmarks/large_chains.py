@@ -48,6 +48,8 @@ if __name__ == "__main__":
         matrix = make()
         theirs = sparse.csr_matrix(matrix) if sparse.issparse(matrix) else matrix
         for call in OURS:
+            if (name, call) == ("grid, 10,000 states", "committor"):  # deeptime's would outlast all the rest
+                continue
             seconds, result = timed(lambda: OURS[call](matrix), 0.2)  # noqa: B023
             peer_seconds, peer_result = timed(lambda: DEEPTIME[call](theirs), 0.2)  # noqa: B023
             gap = np.abs(result - peer_result).max() / result.max()
