@@ -61,7 +61,9 @@ class SeenTypes(NamedTuple):
 
 def set_aside_types(dynamics: Dynamics, data: Observations) -> tuple[Observations, SeenTypes | None]:
     """Swap the sequences that have no gap for their counts, if the chain has clusters and a memory of one symbol."""
-    if not isinstance(dynamics, Clustered) or dynamics.states.shape[1] > 1 or data.known is not None:
+    if not isinstance(dynamics, Clustered) or data.known is not None:
+        return data, None
+    if dynamics.states.shape[1] > 1 or not dynamics.inner.is_markov:
         return data, None
     codes = data.rows[:, 0, 0]
     sequence = np.cumsum(data.restart) - data.restart[0]

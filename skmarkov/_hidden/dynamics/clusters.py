@@ -14,7 +14,7 @@ from skmarkov.parameters import Distributed, Parameter, ParameterSpace, RootSimp
 from skmarkov.parameters.dirichlet import default_simplex
 from skmarkov.parameters.generator import Generator
 
-_OWN = ("transition", "intensity", "initial")  # each cluster's; the effects of covariates are shared
+_OWN = ("transition", "intensity", "initial")  # each cluster's; the effects of covariates, and durations, are shared
 
 
 class Clustered(Dynamics):
@@ -107,7 +107,8 @@ class Clustered(Dynamics):
     def estimate(self, flow: Array, first: Array, parameters: Any) -> Draws:
         own = self.inner.estimate(self._folded_uses(flow), self._folded_uses(first), self._inner_parameters)
         n_sequences = first.reshape(self.n_clusters, -1, first.shape[1]).sum(1).T
-        return self._own(own) | {"cluster_share": parameters["cluster_share"].mean_given(n_sequences)}
+        shared = {name: self._unfolded(values).mean(1) for name, values in own.items()}
+        return shared | self._own(own) | {"cluster_share": parameters["cluster_share"].mean_given(n_sequences)}
 
     def relabel(self, draws: Draws, order: Array) -> Draws:
         moved = self.inner.relabel(self.folded(draws), order)
