@@ -154,7 +154,7 @@ class Climbing:
             expected = model.expectations(model.recursion(draws, rest))
             if seen is None:
                 return expected
-            total, flow, first = seen.expectations(draws)
+            total, flow, first = seen.uses(draws)
             return Expectations(
                 expected.log_partition + total, expected.weights, expected.flow + flow, expected.first + first
             )

@@ -28,21 +28,27 @@ class SeenTypes(NamedTuple):
 
     def total(self, draws: Draws, log_edges: Array | None = None) -> Array:
         """Return the sequences' log probability (m,)."""
-        return log_sum_exp(self._log_joint(draws), axis=2).sum(0)
+        return log_sum_exp(self._log_joint(draws)).sum(0)
 
-    def expectations(self, draws: Draws) -> tuple[Array, Array, Array]:
-        """Return `total`, and the expected use of the trellis's edges (E, m) and first states (S, m)."""
+    def uses(self, draws: Draws, rng: np.random.Generator | None = None) -> tuple[Array, Array, Array]:
+        """Return `total`, and the use of the trellis's edges (E, m) and first states (S, m).
+
+        With `rng` it is the use under one draw of the clusters; without, its expectation.
+        """
         log_joint = self._log_joint(draws)
-        totals = log_sum_exp(log_joint, axis=2)
-        shares = np.exp(log_joint - np.maximum(totals, -1e300)[..., None]).reshape(len(totals), -1)
-        flow = np.zeros((len(self.dynamics.inner.edge), shares.shape[1]))
-        np.add.at(flow, self.edges, self.counts.T @ shares)
-        first = np.zeros((len(self.dynamics.inner.states), shares.shape[1]))
-        np.add.at(first, self.firsts, shares)
-        return totals.sum(0), self.dynamics.side_by_side(flow), self.dynamics.side_by_side(first)
+        totals = log_sum_exp(log_joint)
+        shares = np.exp(log_joint - np.maximum(totals, -1e300))
+        if rng is not None:
+            drawn = (shares[:-1].cumsum(0) < rng.random(totals.shape)).sum(0)
+            shares = (drawn == np.arange(len(shares))[:, None, None]).astype(float)
+        inner = self.dynamics.inner
+        flow = np.zeros((len(shares), len(inner.edge), totals.shape[1]))
+        np.add.at(flow, (slice(None), self.edges), [self.counts.T @ own for own in shares])
+        first = (self.firsts == np.arange(len(inner.states))[:, None]) @ shares
+        return totals.sum(0), flow.reshape(-1, totals.shape[1]), first.reshape(-1, totals.shape[1])
 
     def _log_joint(self, draws: Draws) -> Array:
-        """Return the log probability (N, m, C) of each sequence together with each cluster."""
+        """Return the log probability (C, N, m) of each cluster together with each sequence."""
         inner = self.dynamics.inner
         folded = self.dynamics.folded(draws)
         moves, start = inner.laws(folded)
@@ -54,9 +60,8 @@ class SeenTypes(NamedTuple):
                 length = max(_BLOCK // moves.size, 64)
                 blocks = (slice(begin, begin + length) for begin in range(0, len(self.edges), length))
                 log_moves = np.vstack([inner.log_moves(folded, self.rows.take(at), self.edges[at]) for at in blocks])
-        return (log_start[self.firsts] + self.counts @ log_moves).reshape(
-            len(self.firsts), *draws["cluster_share"].shape
-        )
+        clusters = (slice(cluster, None, self.dynamics.n_clusters) for cluster in range(self.dynamics.n_clusters))
+        return np.array([log_start[:, own][self.firsts] + self.counts @ log_moves[:, own] for own in clusters])
 
 
 def set_aside_types(dynamics: Dynamics, data: Observations) -> tuple[Observations, SeenTypes | None]:

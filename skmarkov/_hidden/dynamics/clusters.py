@@ -70,13 +70,13 @@ class Clustered(Dynamics):
     def _own(self, folded: Draws) -> Draws:
         return {name: self._unfolded(values) for name, values in folded.items() if name in _OWN}
 
-    def side_by_side(self, laws: Array) -> Array:
+    def _side_by_side(self, laws: Array) -> Array:
         """Turn the inner laws (..., E, m * C) of folded draws into those of the whole trellis, (..., C * E, m)."""
         by_cluster = np.moveaxis(laws.reshape(*laws.shape[:-1], -1, self.n_clusters), -1, -3)
         return np.ascontiguousarray(by_cluster).reshape(*laws.shape[:-2], -1, by_cluster.shape[-1])
 
     def _folded_uses(self, uses: Array) -> Array:
-        """Undo `side_by_side` for (C * E, m)."""
+        """Undo `_side_by_side` for (C * E, m)."""
         return np.moveaxis(uses.reshape(self.n_clusters, -1, uses.shape[1]), 0, -1).reshape(
             -1, self.n_clusters * uses.shape[1]
         )
@@ -87,15 +87,15 @@ class Clustered(Dynamics):
         return np.einsum("mc,mce->me", draws["cluster_share"], by_cluster), None
 
     def moves(self, draws: Draws) -> Array:
-        return self.side_by_side(self.inner.moves(self.folded(draws)))
+        return self._side_by_side(self.inner.moves(self.folded(draws)))
 
     def laws(self, draws: Draws) -> tuple[Array, Array]:
         moves, start = self.inner.laws(self.folded(draws))
-        return self.side_by_side(moves), self.side_by_side(start * draws["cluster_share"].ravel())
+        return self._side_by_side(moves), self._side_by_side(start * draws["cluster_share"].ravel())
 
     def course(self, draws: Draws, data: Observations) -> Course | None:
         course = self.inner.course(self.folded(draws), data)
-        return None if course is None else Course(lambda rows: self.side_by_side(course.edges(rows)))
+        return None if course is None else Course(lambda rows: self._side_by_side(course.edges(rows)))
 
     def at(self, draws: Draws, covariates: Array) -> Draws:
         for_each = covariates.repeat(self.n_clusters, axis=0) if covariates.ndim == 2 else covariates
@@ -104,9 +104,13 @@ class Clustered(Dynamics):
     def matrix(self, draws: Draws, elapsed: float | None = None) -> Array:
         return self._unfolded(self.inner.matrix(self.folded(draws), elapsed))
 
+    def counts(self, flow: Array, first: Array) -> Draws:
+        own = self.inner.counts(self._folded_uses(flow), self._folded_uses(first))
+        return self._own(own) | {"cluster_share": first.reshape(self.n_clusters, -1, first.shape[1]).sum(1).T}
+
     def estimate(self, flow: Array, first: Array, parameters: Any) -> Draws:
         own = self.inner.estimate(self._folded_uses(flow), self._folded_uses(first), self._inner_parameters)
-        n_sequences = first.reshape(self.n_clusters, -1, first.shape[1]).sum(1).T
+        n_sequences = self.counts(flow, first)["cluster_share"]
         shared = {name: self._unfolded(values).mean(1) for name, values in own.items()}
         return shared | self._own(own) | {"cluster_share": parameters["cluster_share"].mean_given(n_sequences)}
 
