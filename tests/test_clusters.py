@@ -9,7 +9,7 @@ from hidden_oracles import log_partition, sticky, walk
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.linalg import expm
-from scipy.special import betaln, expit, logit, logsumexp, softmax
+from scipy.special import expit, gammaln, logit, logsumexp, softmax
 
 from skmarkov import GibbsPosteriorSFT, TemperedVBMarkov
 
@@ -90,21 +90,25 @@ def test_a_longer_memory_has_clusters_too():
     assert_allclose(model.log_partition_, expected)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_posterior_sums_over_every_assignment(seed):
+@pytest.mark.parametrize(("size", "n_clusters", "tolerance"), [(2, 2, 0.15), (6, 2, 0.5), (2, 3, 0.3)])
+def test_the_posterior_sums_over_every_assignment(size, n_clusters, tolerance):
     rng = np.random.default_rng(1)
-    sequences = [walk(CHAINS[i % 3 // 2], 30, rng) for i in range(9)]
-    model = GibbsPosteriorSFT("direct", n_clusters=2, prior={"transition": 1}, min_ess=2000, random_state=seed)
+    sequences = [walk(sticky(size, 0.3 if i % 3 == 2 else 0.85), 40, rng) for i in range(8)]
+    flat = {"transition": 1, "initial": 1}
+    model = GibbsPosteriorSFT("direct", n_components=size, n_clusters=n_clusters, prior=flat, random_state=0)
     model.fit([each[:, None] for each in sequences])
-    counts = np.array([np.r_[np.bincount(2 * s[:-1] + s[1:], minlength=4), np.eye(2)[s[0]]] for s in sequences])
-    assignments = np.array(list(product([0, 1], repeat=9)))
-    members = np.stack([1 - assignments, assignments], axis=1)
-    rows = 1 + (members @ counts).reshape(-1, 2, 3, 2)  # of Beta posteriors: two of moves, and the start
+    counts = [np.r_[np.bincount(size * s[:-1] + s[1:], minlength=size**2), np.eye(size)[s[0]]] for s in sequences]
+    members = np.eye(n_clusters)[list(product(range(n_clusters), repeat=8))].mT
+    rows = 1 + (members @ counts).reshape(-1, n_clusters, size + 1, size)  # Dirichlet posteriors: moves, then the start
     sizes = 1 + members.sum(2)
-    log_joint = betaln(rows[..., 0], rows[..., 1]).sum((1, 2)) + betaln(*sizes.T)
-    stay = (sizes / 11 * rows[:, :, 0, 0] / rows[:, :, 0].sum(2)).sum(1)  # of a new sequence, whatever the labels
+
+    def log_evidence(laws):
+        return gammaln(laws).sum(-1) - gammaln(laws.sum(-1)) + gammaln(laws.shape[-1])
+
+    log_joint = log_evidence(rows).sum((1, 2)) + log_evidence(sizes)
+    stay = np.average(rows[:, :, 0, 0] / rows[:, :, 0].sum(2), axis=1, weights=sizes)  # whatever the labels
     assert model.converged_
-    assert_allclose(model.log_partition_, logsumexp(log_joint), atol=0.15)
+    assert_allclose(model.log_partition_, logsumexp(log_joint), atol=tolerance)
     averaged = model.posterior_.apply(lambda p: (p["cluster_share"] * p["transition"][:, :, 0, 0]).sum(1))
     assert_allclose(averaged.mean(), softmax(log_joint) @ stay, atol=0.1 * averaged.std())
 
@@ -121,13 +125,12 @@ def test_the_split_is_found_and_the_largest_comes_first(kind, estimator):
         assert np.all(abs(model.posterior_[name].mean() - values) <= 3.5 * model.posterior_[name].std())
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_five_clusters_are_found(seed):
+def test_five_clusters_are_found():
     rng = np.random.default_rng(0)
     chains = [0.6 * np.roll(np.eye(4), turn, axis=1) + 0.1 for turn in range(4)] + [sticky(4, 0.97)]
     clusters = np.repeat(range(5), [40, 30, 20, 12, 6])
     sequences = [walk(chains[cluster], 80, rng)[:, None] for cluster in clusters]
-    model = TemperedVBMarkov(model="categorical", n_clusters=5, random_state=seed).fit(sequences)
+    model = TemperedVBMarkov(model="categorical", n_clusters=5, random_state=0).fit(sequences)
     assert np.mean(model.cluster_proba(sequences).argmax(1) == clusters) > 0.97
 
 

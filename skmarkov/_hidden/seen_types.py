@@ -43,7 +43,8 @@ class SeenTypes(NamedTuple):
             shares = (drawn == np.arange(len(shares))[:, None, None]).astype(float)
         inner = self.dynamics.inner
         flow = np.zeros((len(shares), len(inner.edge), totals.shape[1]))
-        np.add.at(flow, (slice(None), self.edges), [self.counts.T @ own for own in shares])
+        for own_flow, own_shares in zip(flow, shares, strict=True):
+            np.add.at(own_flow, self.edges, self.counts.T @ own_shares)
         first = (self.firsts == np.arange(len(inner.states))[:, None]) @ shares
         return totals.sum(0), flow.reshape(-1, totals.shape[1]), first.reshape(-1, totals.shape[1])
 
