@@ -209,7 +209,7 @@ def test_effects_are_those_of_least_squares_in_the_users_units(rng, family, side
 
 
 @pytest.mark.parametrize(
-    "fixed", [{"effect": [np.nan, -200]}, {"intercept": 3}, {"intercept": 3, "effect": [0.01, np.nan]}]
+    "fixed", [{"effect": [np.nan, -200]}, {"intercept": 3, "effect": [0.01, -200]}, {"intercept": 3}, {"intercept": 3, "effect": [0.01, np.nan]}]
 )
 def test_the_greatest_likelihood_holds_what_is_fixed(rng, fixed):
     _, x, inputs, X = with_effects(ONE_COLUMN | {"coef": [0.5]}, rng, 100)
@@ -257,6 +257,17 @@ def test_a_skipped_step_does_not_borrow_another_season(rng):
     fitted = TemperedVBMarkov(1, covariates="quarter", time_column="time", step=1).fit(X)
     assert_allclose(fitted.posterior_["effect"].mean(), [0, 5, 0], atol=0.25)
     assert_allclose(fitted.posterior_["scale"].mean(), 1, atol=0.05)
+
+
+def test_covariates_that_determine_each_other_change_no_likelihood(rng):
+    for _ in range(5):
+        X = seasonal(rng, 200)
+        every = pd.get_dummies(X, dtype=float)
+        coded, trapped = TemperedVBMarkov(covariates="quarter"), TemperedVBMarkov(covariates=list(every)[1:])
+        assert_allclose(trapped.fit(every).record_.supremum(), coded.fit(X).record_.supremum())
+        assert_allclose(trapped.score(every), coded.score(X), atol=0.01)
+        assert trapped.risk_bound_ < 2 * coded.risk_bound_
+        assert_allclose(inspection.maximum_likelihood(trapped, every).log_likelihood, coded.record_.supremum())
 
 
 def test_covariates_leave_no_stationary_start(rng):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
@@ -25,6 +26,7 @@ MAX_REGRESSORS = 2000
 MAX_STATIONARY_REGRESSORS = 128
 MAX_BRIDGED_PARAMETERS = 64  # of several columns, whose posterior has no closed form once gaps are summed over
 _RESIDUAL_DRAWS = 128
+_COLLINEAR = 1e-7  # the least relative length of a direction that a Gram matrix resolves
 _RESOLVED = 1000  # residuals this many times above rounding are known well enough to bound the likelihood
 
 
@@ -142,6 +144,7 @@ class Autoregression(ChainModel):
         """Return the least residual scatter (D, D), holding each regressor that is `known` in every equation."""
         side, k = self._side, len(moments.steps) - self._side
         weights, directions = np.zeros((k, side)), np.eye(k)
+        is_free = np.ones(k, bool)
         if known is not None:
             scaling, fixed = self.scaling_, {name: parameter.fixed[None] for name, parameter in known.items()}
             weights = scaling.weights({name: np.nan_to_num(values) for name, values in fixed.items()})[0]
@@ -151,10 +154,14 @@ class Autoregression(ChainModel):
             else:  # a known intercept ties the standardised constant to the slopes
                 origin = scaling.rows(np.zeros((1, scaling.n_inputs)), np.zeros((1, scaling.order, side)))
                 directions[0, 1:] = -origin[0, 1:]
-            directions = directions[:, np.r_[has_free_level, np.isnan(scaling.weights(fixed)[0, 1:]).any(1)]]
+            is_free = np.r_[has_free_level, np.isnan(scaling.weights(fixed)[0, 1:]).any(1)]
         inputs = moments.root[:, :k]
-        joint = triangle(np.c_[inputs @ directions, moments.root[:, k:] - inputs @ weights])
-        residuals = joint[directions.shape[1] :, directions.shape[1] :]
+        free = inputs @ directions[:, is_free]
+        if self.scaling_.n_inputs:  # a covariate that the others determine would fit the rounding errors
+            n_fixed = np.count_nonzero(is_free[: 1 + self.scaling_.n_inputs])
+            free = np.c_[linalg.orth(free[:, :n_fixed], _COLLINEAR), free[:, n_fixed:]]
+        joint = triangle(np.c_[free, moments.root[:, k:] - inputs @ weights])
+        residuals = joint[free.shape[1] :, free.shape[1] :]
         return residuals.T @ residuals
 
     def log_likelihood(self, draws: Draws, statistics: Moments) -> Array:
@@ -203,14 +210,14 @@ class Autoregression(ChainModel):
         if not _is_regression(statistics) or self.settings_.fixed:
             return None
         inputs, outputs = np.hsplit(statistics.root, [-self._side])
-        weights = np.linalg.lstsq(inputs, outputs)[0]
+        weights = np.linalg.lstsq(inputs, outputs, rcond=_COLLINEAR)[0]
         return self.scaling_.draws(weights[None], self._least_scatter(statistics)[None] / statistics.n_steps)
 
     def doubts(self) -> list[str]:
         moments, k = self.statistics_, len(self.statistics_.steps) - self._side
         if not self._is_confined or moments.n_steps < 10 * k:
             return []
-        weights = np.linalg.lstsq(moments.root[:, :k], moments.root[:, k:], rcond=1e-7)[0]
+        weights = np.linalg.lstsq(moments.root[:, :k], moments.root[:, k:], rcond=_COLLINEAR)[0]
         if abs(np.linalg.eigvals(companion(weights[None, 1 + self.scaling_.n_inputs :].mT))).max() < 1 - 1e-9:
             return []
         return [
