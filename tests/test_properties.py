@@ -138,7 +138,6 @@ def assert_close(found, expected, tolerance=1e-7):
 
 def assert_alike(model, other, X, other_X, shift=0.0):
     """Check that two fits give the same scores, up to Monte Carlo error; `shift` is the log of a change of units."""
-    assume(model.converged_ and other.converged_)
     tolerance = 0.15 if hasattr(model, "predictive_draws_") else 0.05  # it averages over 256 draws only
     difference = flat(other.score_steps(other_X)) + shift - flat(model.score_steps(X))
     assert np.nanmean(abs(difference)) < tolerance
