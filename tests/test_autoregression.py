@@ -209,7 +209,13 @@ def test_effects_are_those_of_least_squares_in_the_users_units(rng, family, side
 
 
 @pytest.mark.parametrize(
-    "fixed", [{"effect": [np.nan, -200]}, {"intercept": 3, "effect": [0.01, -200]}, {"intercept": 3}, {"intercept": 3, "effect": [0.01, np.nan]}]
+    "fixed",
+    [
+        {"effect": [np.nan, -200]},
+        {"intercept": 3, "effect": [0.01, -200]},
+        {"intercept": 3},
+        {"intercept": 3, "effect": [0.01, np.nan]},
+    ],
 )
 def test_the_greatest_likelihood_holds_what_is_fixed(rng, fixed):
     _, x, inputs, X = with_effects(ONE_COLUMN | {"coef": [0.5]}, rng, 100)

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
-from tempered_oracles import KNOWN_NOISE, autoregression, chain, threshold_kernel, threshold_path, walk
+from tempered_oracles import FAMILIES, KNOWN_NOISE, autoregression, chain, threshold_kernel, threshold_path, walk
 
 from skmarkov import TemperedVBMarkov
 from skmarkov.models import BirthDeath, CategoricalChain, linear_risk, row_evidence, rows_risk
-from skmarkov.models.contexts import Cells
 from skmarkov.models.linear import System
+from skmarkov.models.row_moments import RowMoments, dirichlet_moments, drawn_moments
 
 THREE_LABELS = np.array([[0.8, 0.15, 0.05], [0.3, 0.4, 0.3], [0.1, 0.2, 0.7]])
 TEN_LABELS = np.random.default_rng(1).dirichlet(np.full(10, 2.0), 10)
@@ -81,6 +81,12 @@ def test_the_prices_of_the_strengths_are_those_of_a_code():
     assert 0.3 < np.exp(-np.array(list(prices.values()))).sum() <= 1
 
 
+def moments_of(draws, counts, order):
+    powers, logs = (draws**order).mean(0), np.log(np.where(counts > 0, draws, 1))
+    variance = (logs * counts / counts.sum(1, keepdims=True)).sum(2).var(0)
+    return RowMoments(powers[counts > 0], logs.mean(0)[counts > 0], np.where(counts, 1, powers).min(1), variance)
+
+
 def greatest_row_risk(counts, draws, order, log_evidence, level, rng):
     """Climb from several starts to the candidate with the greatest risk, among those with evidence below `level`."""
 
@@ -124,10 +130,8 @@ def greatest_row_risk(counts, draws, order, log_evidence, level, rng):
 def test_the_bound_on_rows_is_just_above_the_worst_member_of_the_set(rng, counts, order, most):
     counts = np.array(counts)
     rows, concentration = as_rows(counts), 0.5 + counts / 2
-    totals = concentration.sum(1)
-    seen = Cells(concentration[counts > 0], totals[rows.row], np.ones(len(rows.row)))
-    beliefs = rows_risk.Beliefs(seen, Cells(np.full(len(totals), 0.5), totals, np.ones(len(totals))))
     draws = np.stack([rng.dirichlet(row, 4000) for row in concentration], axis=1)
+    moments = moments_of(draws, counts, order)
     mixtures, worst = row_evidence.mixtures(rows), []
     for mixture in mixtures:
 
@@ -138,24 +142,28 @@ def test_the_bound_on_rows_is_just_above_the_worst_member_of_the_set(rng, counts
 
         level = SURPRISE + mixture.price + np.log(len(mixtures))
         worst.append(greatest_row_risk(counts, draws, order, log_evidence, level, rng))
-    assert min(worst) < rows_risk.worst_risk(rows, beliefs, order, SURPRISE) < most * min(worst)
+    assert min(worst) < rows_risk.worst_risk(rows, moments, order, SURPRISE) < most * min(worst)
 
 
-def test_the_moments_of_rows_with_known_entries_are_those_of_their_draws(rng):
-    cells = Cells(np.array([0, 2.0, 0.7]), np.full(3, 4.0), np.array([0.2, 0.8, 0.8]))
-    draws = np.c_[np.full(200_000, 0.2), 0.8 * rng.dirichlet([2, 0.7, 1.3], 200_000)[:, :2]]
-    weights = np.array([0.3, 0.5, 0.2])
-    assert_allclose(rows_risk.mean_power(cells, 0.3), (draws**0.3).mean(0), rtol=0.01)
-    assert_allclose(
-        rows_risk.log_variance(cells, np.zeros(3, int), weights), np.var(np.log(draws) @ weights), rtol=0.02
-    )
-
-
-def test_the_least_empty_cell_of_a_row_is_read_from_the_posterior():
-    prior = {"transition": [[1, 2, 3], [4, 5, 0.5], [1, 1, 1]]}
-    fitted = TemperedVBMarkov(1, model=CategoricalChain([0, 1, 2]), prior=prior).fit([0, 0, 1, 1, 0])
-    least = rows_risk._least_empty(fitted.posterior_.law, np.arange(2), np.array([0, 1, 3, 4]), 0.5)
-    assert_allclose(least, [[3, 0.5], [8, 11.5], [1, 1]])
+@pytest.mark.parametrize("family", ["beta", "gaussian"])
+def test_the_moments_of_rows_are_those_of_their_draws(rng, family):
+    x = np.array([0, 0, 1, 1, 0, 2, 0, 1, 1, 1, 0] * 2)
+    counts = np.bincount(3 * x[:-1] + x[1:], minlength=9).reshape(3, 3)
+    settings = {
+        "prior": {"transition": [[1, 2, 3], [4, 5, 1.5], [1, 3, 2]]},
+        "fixed": {"transition": np.where(np.arange(9).reshape(3, 3) == 2, 0.2, np.nan)},
+    }
+    fitted = TemperedVBMarkov(1, family, **settings).fit(x)
+    expected = moments_of(fitted.posterior_.sample(200_000, rng)["transition"], counts, 0.3)
+    arguments = fitted.record_.certified, as_rows(counts), 0.3
+    if family == "beta":
+        for found, value in zip(dirichlet_moments(fitted.posterior_.law, *arguments), expected, strict=True):
+            assert_allclose(found, value, rtol=0.02)
+    else:
+        found = drawn_moments(fitted.posterior_, *arguments)
+        assert np.all((0.98 * expected.power < found.power) & (found.power <= expected.power + 1e-9))
+        assert np.all((expected.log - 0.06 < found.log) & (found.log <= expected.log + 1e-9))
+        assert np.all((expected.variance < found.variance) & (found.variance < 2 * expected.variance))
 
 
 def gaussian_risk(errors, scale, true_scale, order):
@@ -236,9 +244,18 @@ def test_a_fit_reports_the_worst_case_in_the_units_of_its_data(rng):
 
     x = chain(rng, 2000, THREE_LABELS)
     counts = np.bincount(3 * x[:-1] + x[1:]).reshape(3, 3)
-    seen = Cells(1 + counts.ravel() / 2, (3 + counts.sum(1) / 2).repeat(3), np.ones(9))
-    worst = rows_risk.worst_risk(as_rows(counts), rows_risk.Beliefs(seen, Cells(*np.zeros((3, 3)))), 0.5, np.log(40))
-    assert_allclose(nats(TemperedVBMarkov(risk="forecast", prior={"transition": 1}).fit(x)), worst)
+    fitted = TemperedVBMarkov(risk="forecast", prior={"transition": 1}).fit(x)
+    moments = dirichlet_moments(fitted.posterior_.law, fitted.record_.certified, as_rows(counts), 0.5)
+    assert_allclose(nats(fitted), rows_risk.worst_risk(as_rows(counts), moments, 0.5, np.log(40)))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_labels_with_gaps_get_the_sharp_bound_in_every_family(rng, family):
+    x = np.where(rng.random(5000) < 0.2, np.nan, chain(rng, 5000, THREE_LABELS))
+    fitted = TemperedVBMarkov(family=family, risk="forecast", random_state=0).fit(x)
+    affinities = np.sqrt(fitted.posterior_.sample(200, rng)["transition"] * THREE_LABELS).sum(2)
+    risk = -2 * np.log(affinities).mean(0)[x[:-1][~np.isnan(np.diff(x))].astype(int)].sum()
+    assert risk < nats(fitted) < nats(TemperedVBMarkov(family=family, random_state=0).fit(x)) / 2
 
 
 def label_run(rng, truth, n_steps, **settings):

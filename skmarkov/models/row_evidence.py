@@ -28,6 +28,11 @@ class Rows(NamedTuple):
     n_empty: Array
     n_labels: int
 
+    @property
+    def frequency(self) -> Array:
+        """Each seen cell's share of its row."""
+        return self.counts / self.total[self.row]
+
 
 class Cost(NamedTuple):
     """What cells add to a log e-value: a part that is `convex` along their grid, and one that is `rising`."""

@@ -1,4 +1,4 @@
-"""The greatest one-step risk of Dirichlet rows over a confidence set for the true transition matrix.
+"""The greatest one-step risk of a categorical chain over a confidence set for the true transition matrix.
 
 Every step rounds upwards: functions on a grid are replaced by piecewise linear bounds, and constraints by Lagrange
 multipliers, of which any is valid. See the page on the forecast bound.
@@ -7,27 +7,18 @@ multipliers, of which any is valid. See the page on the forecast bound.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import poch, polygamma
 
 from skmarkov._typing import Array
-from skmarkov.models.contexts import Cells
 from skmarkov.models.row_evidence import Mixture, Rows, mixtures
+from skmarkov.models.row_moments import RowMoments, dirichlet_moments, drawn_moments
 from skmarkov.models.words import Counts
 
 MAX_CELLS = 20_000
-_MAX_TABLE = 1_000_000
 _HALF_GRID = np.linspace(0, 1, 129)  # each side of a cell's frequency has 64 pieces, with their midpoints
 _N_BUDGETS = 256
 _FINEST_BUDGET = 0.2  # in nats; below it the budgets of a row are evenly spaced, and above it geometrically
 _N_MULTIPLIERS = 32
 _GREATEST_MULTIPLIER = 32.0
-
-
-class Beliefs(NamedTuple):
-    """The law of each `seen` cell (n_cells,), and of the `least` of each row's empty cells (n_rows,)."""
-
-    seen: Cells
-    least: Cells
 
 
 class Grid(NamedTuple):
@@ -43,50 +34,22 @@ class Grid(NamedTuple):
 def rows_risk(posterior: Any, statistics: Counts, order: float, surprise: float, floor: float) -> float:
     """Bound the total one-step risk of a categorical chain, with probability ``1 - exp(-surprise)``.
 
-    The bound is infinite if the posterior has no closed form, or more than `MAX_CELLS` different moves were seen.
+    The bound is infinite if more than `MAX_CELLS` different moves were seen.
     """
     steps, n_labels = statistics.steps, len(statistics.labels)
-    if posterior.law is None or len(steps.keys) > MAX_CELLS:
+    if len(steps.keys) > MAX_CELLS:
         return np.inf
-    contexts, row = np.unique(steps.keys // n_labels, return_inverse=True)
+    row = np.unique(steps.keys // n_labels, return_inverse=True)[1]
     rows = Rows(row, steps.counts, np.bincount(row, steps.counts), n_labels - np.bincount(row), n_labels)
-    least = _least_empty(posterior.law, contexts, steps.keys, order)
-    return worst_risk(rows, Beliefs(posterior.law.at(statistics), least), order, surprise)
+    if posterior.law is None:
+        return worst_risk(rows, drawn_moments(posterior, statistics, rows, order), order, surprise)
+    return worst_risk(rows, dirichlet_moments(posterior.law, statistics, rows, order), order, surprise)
 
 
-def _least_empty(law: Any, contexts: Array, seen: Array, order: float) -> Cells:
-    """Return the law of the empty cell of each row whose power has the least mean; 0 if there are too many to try."""
-    n_labels = len(law.rows.labels)
-    if len(contexts) * n_labels > _MAX_TABLE:
-        return Cells(*np.zeros((3, len(contexts))))
-    words = contexts[:, None] * n_labels + np.arange(n_labels)
-    cells = law.rows.cells(law.weights, words.ravel())
-    powers = np.where(np.isin(words, seen), np.inf, mean_power(cells, order).reshape(words.shape))
-    return Cells(*np.array(cells)[:, powers.argmin(1) + n_labels * np.arange(len(words))])
-
-
-def mean_power(cells: Cells, order: float) -> Array:
-    """Return the mean of each cell to the power `order`."""
-    own, total = _shares(cells)
-    return cells.factor**order * poch(own, order) / poch(total, order)
-
-
-def log_variance(cells: Cells, row: Array, weights: Array) -> Array:
-    """Return the variance (n_rows,) of each row's sum of `weights` times the logarithms of its cells."""
-    own, total = _shares(cells)
-    weights = weights * (cells.own > 0)
-    shared = np.bincount(row, weights)[row] * polygamma(1, total)
-    return np.bincount(row, weights * (weights * polygamma(1, own) - shared))
-
-
-def _shares(cells: Cells) -> tuple[Array, Array]:
-    return np.where(cells.own > 0, cells.own, 1.0), np.where(cells.own > 0, cells.total, 1.0)
-
-
-def worst_risk(rows: Rows, beliefs: Beliefs, order: float, surprise: float) -> float:
+def worst_risk(rows: Rows, moments: RowMoments, order: float, surprise: float) -> float:
     """Return the least, over the mixtures, of the greatest risk among the candidates that the mixture leaves."""
     grid = _grid(rows, depth=100 + surprise + 10 * len(rows.counts))
-    risks = _RowRisks(rows, beliefs, order, grid)
+    risks = _RowRisks(rows, moments, order, grid)
     options = mixtures(rows)
     return min(risks.worst(*_confidence_set(each, grid, surprise + np.log(len(options)))) for each in options)
 
@@ -98,7 +61,7 @@ def _grid(rows: Rows, depth: float) -> Grid:
     nodes = _HALF_GRID[::2]
     below = -_stretched(nodes[:0:-1], depth) / root_count
     above = 2 * np.log1p(_stretched(nodes, 2 * (root_total[rows.row] - root_count)) / (2 * root_count))
-    log_p = np.c_[below, above] + np.log(rows.counts / rows.total[rows.row])[:, None]
+    log_p = np.c_[below, above] + np.log(rows.frequency)[:, None]
     mass = (_stretched(_HALF_GRID, 2 * root_total) / (2 * root_total)) ** 2 * (rows.n_empty[:, None] > 0)
     return Grid(_with_midpoints(log_p), _with_midpoints(mass))
 
@@ -142,22 +105,22 @@ class _RowRisks:
     -log B in a row with many steps. `logarithmic` is the mean of Jensen's bound on -log B, which any row can use.
     """
 
-    def __init__(self, rows: Rows, beliefs: Beliefs, order: float, grid: Grid) -> None:
+    def __init__(self, rows: Rows, moments: RowMoments, order: float, grid: Grid) -> None:
         self.order = order
         self.n_seen = len(rows.counts)
         self.row = np.r_[rows.row, np.arange(len(rows.total))]
         self.steps = rows.total[:, None] / (1 - order)
 
-        frequency = rows.counts / rows.total[rows.row]
+        frequency = rows.frequency
         log_p, mass = grid.log_p[:, ::2], grid.mass[:, ::2]
         # These sum to 1 - order along a row, and serve only to level each cell's term at the data.
         levelling = (1 - order) * np.r_[np.exp(log_p), mass]
-        seen_overlap = _minorant(mean_power(beliefs.seen, order)[:, None] * np.exp((1 - order) * grid.log_p))
-        empty_overlap = mean_power(beliefs.least, order)[:, None] * mass ** (1 - order)
+        seen_overlap = _minorant(moments.power[:, None] * np.exp((1 - order) * grid.log_p))
+        empty_overlap = moments.least_power[:, None] * mass ** (1 - order)
         self.hellinger = levelling - np.r_[seen_overlap, empty_overlap - order]
-        log_ratios = (np.log(frequency) - order * beliefs.seen.mean_log())[:, None] - (1 - order) * log_p
+        log_ratios = (np.log(frequency) - order * moments.log)[:, None] - (1 - order) * log_p
         self.logarithmic = levelling + np.r_[frequency[:, None] * log_ratios, np.full_like(mass, order - 1)]
-        self.variance = order**2 * log_variance(beliefs.seen, rows.row, frequency)[:, None]
+        self.variance = order**2 * moments.variance[:, None]
 
     def worst(self, costs: Array, budget: float) -> float:
         """Bound the total risk over the candidates whose `costs` sum to at most `budget`."""

@@ -14,10 +14,14 @@ def greater_end(values: Array) -> Array:
 
 
 def upper_mean(values: Array, weights: Array) -> Array:
-    """Average values (m, n) over m nodes, and allow for the error of quadrature or of equally weighted pairs."""
-    mean = _QUADRATURE * (weights @ values)
+    """Average values (m, n), none negative, over m nodes, and round up by more than the likely error."""
+    return _QUADRATURE * (weights @ values) + allowance(values, weights)
+
+
+def allowance(values: Array, weights: Array) -> Array | float:
+    """Return some standard errors of the mean of values (m, n) at equally weighted pairs of nodes; otherwise 0."""
     n_pairs = len(weights) // 2
     if n_pairs < 2 or np.ptp(weights) > 0:
-        return mean
+        return 0.0
     pairs = (values[: 2 * n_pairs : 2] + values[1::2]) / 2
-    return mean + STANDARD_ERRORS * pairs.std(0, ddof=1) / np.sqrt(n_pairs)
+    return STANDARD_ERRORS * pairs.std(0, ddof=1) / np.sqrt(n_pairs)
