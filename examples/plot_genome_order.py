@@ -4,7 +4,7 @@ How many bases does a genome remember?
 
 We fit chains of order 0 to 5 to the 48,502 bases of phage lambda, and ask three judges which order is best: the
 ELBO, the held-out score, and the certificate. The ELBO and the certificate choose order 2, the memory that spans a
-codon. Held-out score, which charges less for spare parameters, prefers order 3.
+codon. Held-out score prefers order 4: the prior lets long contexts lean on short ones, so spare parameters cost little.
 """
 
 import matplotlib.pyplot as plt
@@ -27,6 +27,12 @@ elbos = np.array([chain.elbo_ for chain in chains])
 scores = np.array([cross_val_score(chain, genome).mean() for chain in chains])
 bounds = np.array([chain.risk_bound_ for chain in chains])
 print(chains[elbos.argmax()].certificate_)
+
+# %%
+# No one order need serve every past. ``order="auto"`` averages over context trees, and the most probable one looks
+# further back after some bases than after others.
+
+print(TemperedVBMarkov(order="auto").fit(genome).model_.tree_)
 
 # %%
 

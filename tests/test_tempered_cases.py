@@ -290,3 +290,8 @@ def test_limits_are_refused_before_anything_large_is_allocated(rng):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 20e6
+
+
+def test_several_boolean_columns_count_as_zeros_and_ones(rng):
+    X = rng.random((200, 2)) < 0.3
+    assert_allclose(TemperedVBMarkov().fit(X).predict(X), TemperedVBMarkov().fit(X.astype(int)).predict(X.astype(int)))

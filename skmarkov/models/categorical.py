@@ -252,9 +252,11 @@ class CategoricalChain(ChainModel):
         return max(self.space_.price - BIT, 0.0)
 
     def plain_divergence(self, belief: Belief) -> float:
-        n_labels = len(self.states_)
-        is_small = len(self.rows_) * n_labels == n_labels ** (self.settings_.order + 1) <= _MOST_COMPARED
-        if belief.law is None or len(self.rows_.absorbing) or not is_small:
+        rows = self.rows_
+        n_contexts = len(rows.labels) ** rows.order
+        is_small = n_contexts * len(rows.labels) <= _MOST_COMPARED
+        may_lack_rows = bool(rows.banned) and len(rows) < n_contexts  # an unseen context may allow no label
+        if belief.law is None or len(rows.absorbing) or not is_small or may_lack_rows:
             return np.inf
         return belief.law.divergence_from_flat()
 

@@ -44,7 +44,7 @@ class ConjugateLaw(ABC):
 class DirichletRows(ConjugateLaw):
     """Independent rows of a transition matrix: the prior of `rows`, plus `alpha` times the counts of `statistics`.
 
-    Only `concentration` and `fixed`, and so draws and marginals, take memory for the words that were not seen.
+    Only draws and marginals take memory for the words that were not seen.
     """
 
     rows: Contexts
@@ -55,16 +55,6 @@ class DirichletRows(ConjugateLaw):
     def weights(self) -> Backoff:
         """The concentrations after any context."""
         return self.rows.prior.plus(self.statistics.steps.times(self.alpha))
-
-    @property
-    def concentration(self) -> Array:
-        """The concentrations (n_contexts, n_labels); 0 where an entry is known."""
-        return self.rows.own_table(self.weights)[0]
-
-    @property
-    def fixed(self) -> Array:
-        """The known entries (n_contexts, n_labels); NaN where an entry is free."""
-        return self.rows.own_table(self.weights)[1]
 
     def at(self, statistics: Counts) -> Cells:
         """Return the law of the entry of each counted word."""
@@ -94,8 +84,9 @@ class DirichletRows(ConjugateLaw):
         return float(statistics.steps.counts @ self.at(statistics).mean_log())
 
     def divergence_from_flat(self) -> float:
-        """Return the KL divergence of the rows of `contexts` from those with concentration 1 in every free entry."""
-        concentration = self.concentration
+        """Return the KL divergence of the rows of all contexts from those with concentration 1 in every free entry."""
+        rows = self.rows
+        concentration = rows.table(self.weights, np.arange(len(rows.labels) ** rows.order), rows.order)[0]
         sizes = np.count_nonzero(concentration, axis=1)
         own = concentration[concentration > 0]
         totals = concentration.sum(1)[sizes > 0]

@@ -37,7 +37,7 @@ class Choice(NamedTuple):
 
 def choose_model(table: Table, settings: Settings) -> Choice:
     """Choose by the kinds of the columns; for one column of whole numbers, by marginal likelihood."""
-    if "label" in table.kinds:
+    if "label" in table.kinds and not _are_flags(table):
         return Choice(CategoricalChain())
     if table.kinds != ("integer",):
         return Choice(Autoregression())
@@ -53,6 +53,12 @@ def choose_model(table: Table, settings: Settings) -> Choice:
     best = candidates[0] if len(candidates) == 1 else max(candidates, key=lambda kind: _EVIDENCE[kind](table, plain))
     # A categorical chain holds every birth-death chain, and densities are no rivals of masses.
     return Choice(best(), (CategoricalChain(),) * (best is BirthDeath), price)
+
+
+def _are_flags(table: Table) -> bool:
+    """Tell whether there are several columns whose only labels are True and False, which then count as 1 and 0."""
+    columns = [j for j, kind in enumerate(table.kinds) if kind == "label"]
+    return table.n_columns > 1 and all(table.labels(j).dtype == bool for j in columns)
 
 
 def _are_codes(table: Table) -> bool:
