@@ -261,7 +261,7 @@ class CategoricalChain(ChainModel):
         return belief.law.divergence_from_flat()
 
     def forecast_risk(self) -> Callable[..., float] | None:
-        return None if self.settings_.stationary else rows_risk
+        return rows_risk
 
     def describe(self) -> str:
         return f"a categorical chain of order at most {self.settings_.order}"
