@@ -173,6 +173,7 @@ WRONG = {
     "ARCH": ({}, lambda n, rng: ar(arch(n, rng)), "variance"),
     "heavy tails": ({}, lambda n, rng: ar(rng.standard_t(4, n)), "heavy tails"),
     "light tails": ({}, lambda n, rng: ar(rng.uniform(size=n)), "light tails"),
+    "rounded values": ({}, lambda n, rng: rng.normal(0, 0.25, (n, 1)).round(1), "rounded"),
     "a season": ({}, lambda n, rng: ar(rng.normal(size=n) + (np.arange(n) % 12 == 0)), "period of 12"),
     "a late outlier": ({}, lambda n, rng: ar(rng.normal(size=n) + 15 * (np.arange(n) == n - 9)), "heavy tails"),
     "levels": ({}, lambda n, rng: (rng.normal(size=n) + spells(n, rng))[:, None], "level|correlated"),
@@ -393,3 +394,12 @@ def test_only_several_sequences_are_assumed_independent():
     x = bits(50, np.random.default_rng(13))
     assert "independent" not in text(TemperedVBMarkov().fit(x).partial_fit(x).certificate_)
     assert "independent" in text(TemperedVBMarkov().fit(x).partial_fit([x]).certificate_)
+
+
+def test_a_faint_sign_of_a_fault_brings_back_the_direct_bound():
+    rng = np.random.default_rng(14)
+    noise = rng.normal(size=20_000)
+    right, faint = (TemperedVBMarkov(risk="forecast").fit(ar(noise, (0.5, lag))).certificate_ for lag in (0, 0.04))
+    assert "hint at a fault" in text(faint) and "hint" not in text(right)
+    risk = 0.04**2 / 4 + 3 * 0.75 / len(noise)  # of leaving the lag out, and of three parameters at alpha = 1/2
+    assert not faint.refuted and faint.bound > risk > right.bound

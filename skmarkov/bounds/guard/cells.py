@@ -16,7 +16,7 @@ from skmarkov.models.words import keys_of, words_of
 MAX_CELLS = 2048
 REST = -1
 _SLOT_BITS = 13
-_GOLDEN = 0x9E3779B97F4A7C15
+_GOLDEN = 0x4F1BBCDD  # 2 ** 31 over the golden ratio, which spreads neighbouring keys apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,8 @@ def _rank(codes: Array, ranks: Array, n_ranked: int) -> int:
 @compiled
 def _slot(key: int, slots: Array, keys: Array) -> int:
     """Return where a hash table holds the key's cell, or the empty slot that would."""
-    slot = uint64(key) * uint64(_GOLDEN) >> uint64(64 - _SLOT_BITS)
+    folded = (key ^ (key >> 31)) & (2**31 - 1)
+    slot = uint64((folded * _GOLDEN & (2**31 - 1)) >> (31 - _SLOT_BITS))
     while slots[slot] >= 0 and keys[uint64(slots[slot])] != key:
         slot = (slot + uint64(1)) & uint64(len(slots) - 1)
     return slot

@@ -267,7 +267,7 @@ def _count(
             stay = min(stay * is_staying + 1, _LONGEST_STAY)
             if t < start:
                 continue
-            cell = steps[uint64(step)]
+            cell = int(steps[uint64(step)])
             if cell >= 0:
                 row = cell * N_COLUMNS
                 counts[uint64(row + _BITS + bits)] += 1

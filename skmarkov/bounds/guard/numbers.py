@@ -22,6 +22,7 @@ from skmarkov.models.runs import Runs
 
 _STRAIN = 3.0  # nats
 _EXACT = 2.0**40  # a larger float has so few digits after the point that it may be whole by chance
+_GLANCE = 4096
 _N_PROBES = 8  # draws of a kernel that must all be fractions, for it to count as a density
 _WHOLE = Fault("whole", "that the values are whole numbers, which no density gives", np.inf)
 
@@ -73,6 +74,9 @@ class ScoreGuard(AnchoredGuard):
         after, scores = self._scores(model, runs, spans._replace(starts=spans.starts - leads), spans.starts)
         residuals = self.residuals.extended(scores, spans, leads)
         columns = [Evidence.of(residuals.faults(j)) for j in range(len(residuals.groups))]
+        columns = [
+            _with_rounding(each, runs.values.reshape(len(runs.values), -1)[:, j]) for j, each in enumerate(columns)
+        ]
         return replace(after, residuals=residuals, won=self._by_column(model, columns), progress=progress)
 
     def _by_column(self, model: Any, columns: list[Evidence]) -> Evidence:
@@ -170,6 +174,19 @@ def marked_rows(spans: Spans, firsts: Array) -> tuple[Array, Array]:
     """Return the rows of the spans, and which of them lie at or after their span's first."""
     rows = Runs.rows(spans.starts, spans.stops)
     return rows, rows >= firsts.repeat(spans.stops - spans.starts)
+
+
+def _with_rounding(evidence: Evidence, values: Array) -> Evidence:
+    """Fractions that often repeat were rounded, which shows in a histogram as a fault of shape."""
+    first, *others = evidence.faults
+    if first.kind != "shape":
+        return evidence
+    fractions = values[:_GLANCE][values[:_GLANCE] % 1 > 0]
+    if len(np.unique(fractions)) >= len(fractions) / 2:
+        return evidence
+    return evidence._replace(
+        faults=(first._replace(what=f"{first.what}, or only that the values are rounded"), *others)
+    )
 
 
 def _whole_columns(batch: Batch) -> Array:

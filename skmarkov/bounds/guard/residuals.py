@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numba import uint64
@@ -61,7 +61,7 @@ _OF_MEANS = {
     "nonlinear": ("nonlinear", "the shape of the dependence"),
 }
 _OF_VARIANCES = {
-    "period": ("period", "{}"),
+    "period": ("variance", "a changing variance"),
     "drift": ("variance", "a change of variance over time"),
     "offset": ("fixed", "the size of the noise"),
     "nonlinear": ("variance", "a variance that depends on the level or on the last shock"),
@@ -161,19 +161,26 @@ class Residuals:
 
     def _of_lags(self, column: int) -> list[Fault]:
         """Regress the score on the last few of all columns, and on each lag of its own column alone."""
-        side, n_lags = len(self.groups), self._n_lags
-        past = self.gram[1:-side, 1:-side][::-1, ::-1]
+        side = len(self.groups)
         sums = self.gram[1:-side, column - side][::-1]
         own = slice(side - 1 - column, None, side)
-        tests = dict(enumerate(mixed(_shifts(np.diag(past)[own], sums[own])).tolist(), start=1))
-        faults = [(lag, log_e - np.log(2 * n_lags)) for lag, log_e in tests.items()]
-        for lag in np.unique(np.minimum([1 + (side == 1), 3, 6, 12], n_lags)).tolist():
-            sizes, axes = np.linalg.eigh(past[: lag * side, : lag * side])
-            faults.append((lag, mixed(_shifts(np.maximum(sizes, 0), sums[: lag * side] @ axes).sum(0)) - np.log(8)))
+        singles = mixed(_shifts(np.diag(self.gram)[1:-side][::-1][own], sums[own])) - np.log(2 * self._n_lags)
+        tests = list(enumerate(singles.tolist(), start=1))
+        for lag, (sizes, axes) in self._joint_lags.items():
+            logs = _shifts(np.maximum(sizes, 0), sums[: len(sizes)] @ axes).sum(0)
+            tests.append((lag, float(mixed(logs)) - np.log(2 * len(self._joint_lags))))
         return [
             Fault("memory", f"that its errors are correlated up to {lag} step{'s' * (lag > 1)} apart", log_e)
-            for lag, log_e in faults
+            for lag, log_e in tests
         ]
+
+    @cached_property
+    def _joint_lags(self) -> dict[int, tuple[Array, Array]]:
+        """The eigenvalues and axes of the Gram matrices of the last few scores, latest first."""
+        side = len(self.groups)
+        past = self.gram[1:-side, 1:-side][::-1, ::-1]
+        lags = np.unique(np.minimum([1 + (side == 1), 3, 6, 12], self._n_lags)).tolist()
+        return {lag: np.linalg.eigh(past[: lag * side, : lag * side]) for lag in lags}
 
     def _of_shape(self, column: int) -> Fault:
         counts = self.histogram[column]
@@ -245,7 +252,7 @@ def _add_up(
             _tally(groups, _PHASE + phase, score, square)
             _tally(groups, _OTHER_PHASE + other_phase, score, square)
             _tally(groups, _TIME + (step >> shift), score, square)
-            _tally(groups, _LEVEL + levels[uint64(t)], score, square)
+            _tally(groups, _LEVEL + int(levels[uint64(t)]), score, square)
             _tally(groups, _SHOCK + shock, score, square)
             for k, term in enumerate((1.0, score, last**2, last * score, square)):
                 terms[k, uint64(n_terms)] = term
