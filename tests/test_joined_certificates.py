@@ -133,3 +133,10 @@ def test_a_stream_refuses_a_time_that_does_not_follow(time, message):
     fitted.partial_fit(pd.DataFrame({"time": range(4), "x": [0, 1, 1, 0]}))
     with pytest.raises(ValueError, match=message):
         fitted.partial_fit(pd.DataFrame({"time": [time], "x": [1]}))
+
+
+@pytest.mark.parametrize(("model", "reference"), [(losses.Gaussian(), "autoregressive"), ("auto", losses.Gaussian())])
+def test_a_loss_takes_no_reference_and_is_none(model, reference):
+    """They score different rows, so the bound would move with the unit of the data."""
+    with pytest.raises(ValueError, match="different rows"):
+        TemperedVBMarkov(model=model, reference=reference).fit(np.random.default_rng(6).normal(size=(20, 10, 1)))

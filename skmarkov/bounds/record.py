@@ -57,6 +57,13 @@ class Record:
     n_calls: int = 0
     guard: Guard | None = None
 
+    def __post_init__(self) -> None:
+        if self.references and not all(isinstance(each, ChainModel) for each in (self.model, *self.references)):
+            raise ValueError(
+                "A loss, and a chain on labels with covariates, times or clusters, can neither have a `reference` nor "
+                "be one: the two would score different rows. Leave it unset, or use `loss_bound`."
+            )
+
     @property
     def depth(self) -> int:
         """The longest context that any of the models needs."""

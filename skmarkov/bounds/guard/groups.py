@@ -34,16 +34,18 @@ N_ASIDES = 16
 _DECAYS = 1 - 1 / np.array(MEMORIES)
 _LEVELS = np.arange(4) - 1.5  # of the groups of a running mean
 _LESSONS = [1 << k for k in range(5, 31)]  # the steps at which the signs are learned anew
-_LEAST_COPIED = 1 << 13
+_LEAST_COPIED = 1 << 13  # steps before which the counts are too few to bet by
 _LONGEST_STAY = 128
 _STAY_GROUPS = np.log2(np.arange(_LONGEST_STAY + 1).clip(1)).astype(np.int64)
+
 _PROMISING = 3.0  # a test is worked out only if a rough guess gives it this many nats
-_MOST_WORKED_OUT = 8  # besides the best of each kind; the few nats that they add matter only for few steps
-_N_TANGENTS = 4
+_MOST_WORKED_OUT = 8  # besides the best of each kind
+_FEW_STEPS = 20_000  # the further tests, and further tangents, add a few nats that matter only for so few
 _FEW_COUNTS = 1000
-_NEGLIGIBLE = 0.3
-_WORK = 20_000
-_LOG_WEIGHTS = np.log(1 / np.arange(1, len(STRENGTHS) + 1) / np.sum(1 / np.arange(1, len(STRENGTHS) + 1)))
+_N_TANGENTS = 4
+_NEGLIGIBLE = 0.3  # nats
+_HARMONIC = 1 / np.arange(1, len(STRENGTHS) + 1)  # short paths can use only the low strengths, and have least to spare
+_LOG_WEIGHTS = np.log(_HARMONIC / _HARMONIC.sum())
 
 # The first column of each set of groups. The labels behind the context count by their ranks modulo 2, 4 and 32.
 _WIDTHS = 2**LAGS, 4**3, 32, 8, N_ASIDES, *CYCLES, N_BLOCKS, 4 * len(MEMORIES)
@@ -143,7 +145,7 @@ class Groups:
         guesses, strengths = self.guess(cells.contexts)
         ranked = np.argsort(-guesses)
         firsts = np.unique(every.kinds[ranked], return_index=True)[1]
-        n_more = min(_MOST_WORKED_OUT, _WORK // max(self.n_steps, 1))
+        n_more = min(_MOST_WORKED_OUT, _FEW_STEPS // max(self.n_steps, 1))
         faults = []
         for i in ranked[np.union1d(firsts, np.arange(n_more))]:
             if guesses[i] > _PROMISING:
