@@ -10,6 +10,7 @@ from scipy.special import xlogy
 from skmarkov._draws import n_draws, take
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
+from skmarkov._hidden.seen_types import set_aside_types
 from skmarkov._recursions import tallies
 from skmarkov._typing import Array, Draws
 from skmarkov.inference.separable import Terms
@@ -52,6 +53,8 @@ class Completion:
         self.rng = rng
         self.centre = model.centre
         dynamics = model.dynamics
+        # Sequences whose symbols are all seen need only a cluster, not a path.
+        self._unseen, self._seen = set_aside_types(dynamics, data) if model.loss.is_noiseless else (data, None)
         self._counted = list(dynamics.counts(np.zeros((len(dynamics.edge), 1)), np.zeros((len(dynamics.states), 1))))
         is_cohort = data.restart.sum() > max(_FEW_SEQUENCES, len(data.rows) / _LONG_SEQUENCE)
         self._split([*model.loss.label_laws(), *([] if is_cohort and not dynamics.learns_start else self._counted)])
@@ -69,6 +72,11 @@ class Completion:
         self.rows = rows.copy() if columns else rows  # with the counted columns missing, and so free of cost
         if columns:
             self.rows[:, :, list(columns.values())] = np.nan
+
+    @property
+    def n_hidden(self) -> int:
+        """How many things a path must draw: the rows, but only one for a sequence that is counted."""
+        return len(self._unseen.rows) + (0 if self._seen is None else len(self._seen.firsts))
 
     @property
     def has_counted_moves(self) -> bool:
@@ -126,17 +134,21 @@ class Completion:
         """Draw one path for each draw."""
         if self._known_path is not None:
             return self._on_known_path(draws, self._known_path)
-        states, log_partition = self.model.recursion(draws, self.data).draw_paths(np.arange(n_draws(draws)), self.rng)
-        return self._tallied(states, log_partition)
+        recursion = self.model.recursion(draws, self._unseen)
+        paths = self._tallied(*recursion.draw_paths(np.arange(n_draws(draws)), self.rng))
+        if self._seen is None:
+            return paths
+        total, flow, first = self._seen.uses(draws, self.rng)
+        return Paths(paths.states, paths.flow + flow, paths.first + first, paths.log_partition + total)
 
     def log_partition(self, draws: Draws) -> Array:
         """Return log Z (m,)."""
-        if self._known_path is not None:
+        if self._known_path is not None or self._seen is not None:
             return self.draw_paths(draws).log_partition
         return self.model.recursion(draws, self.data).log_partition()
 
     def _tallied(self, states: Array, log_partition: Array) -> Paths:
-        flow, first = tallies.count_steps(*self.model.dynamics.trellis[:2], self.data.restart, states)
+        flow, first = tallies.count_steps(*self.model.dynamics.trellis[:2], self._unseen.restart, states)
         return Paths(states, flow, first, log_partition)
 
     @cached_property

@@ -33,7 +33,7 @@ _CANDIDATES = 4  # for the transitions of a kept draw, which must suit a station
 def sample_paths(job: Job, symmetry: Symmetry, starts: Draws, has_spare: bool) -> Fit:
     """Run chains from the `starts` in turn, of which the first is the best."""
     completion = Completion(job.model, job.data, job.rng)
-    chains = Chains(completion, take(starts, np.arange(_n_chains(job)) % n_draws(starts)))
+    chains = Chains(completion, take(starts, np.arange(_n_chains(job, completion)) % n_draws(starts)))
     labelling = _warm_up(chains, symmetry)
     run = _Run(job, chains, labelling, has_spare or len(labelling.spare) > 0)
     trouble = run.finish()
@@ -44,10 +44,10 @@ def sample_paths(job: Job, symmetry: Symmetry, starts: Draws, has_spare: bool) -
     return Fit("sample", draws, np.full(count, 1 / count), kept, evidence, run.ess, run.n_sweeps, trouble)
 
 
-def _n_chains(job: Job) -> int:
+def _n_chains(job: Job, completion: Completion) -> int:
     """Return more chains where a sweep is so short that the interpreter's share of it would be large."""
     dynamics = job.model.dynamics
-    work = len(job.data.rows) * (len(dynamics.states) + len(dynamics.edge) / 8) + 20 * job.model.space.size
+    work = completion.n_hidden * (len(dynamics.states) + len(dynamics.edge) / 8) + 20 * job.model.space.size
     return int(np.clip(min(8 * (120_000 // work), job.min_ess // 160 * 8), 8, 32))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from skmarkov._draws import joined, take
 from skmarkov._hidden.dynamics import GibbsMeasures, MarkovMeasures
+from skmarkov._hidden.dynamics.clusters import Clustered
 from skmarkov._hidden.job import IMPOSSIBLE, Job
 from skmarkov._hidden.pruning import DOUBT, Pruned, prunings, rough_mass
 from skmarkov._hidden.search import Climbers, Search
@@ -50,7 +51,11 @@ class Survey(NamedTuple):
 def samples_paths(job: Job) -> bool:
     """Tell whether the model is one that a path makes simple."""
     is_discrete = any(isinstance(parameter, Finite) and parameter.size for parameter in job.model.space.values())
-    return type(job.model.dynamics) in (MarkovMeasures, GibbsMeasures) and not is_discrete
+    dynamics = job.model.dynamics
+    return (
+        type(dynamics.inner if isinstance(dynamics, Clustered) else dynamics) in (MarkovMeasures, GibbsMeasures)
+        and not is_discrete
+    )
 
 
 def survey(job: Job, symmetry: Symmetry) -> Survey:
