@@ -90,8 +90,8 @@ def test_a_longer_memory_has_clusters_too():
     assert_allclose(model.log_partition_, expected)
 
 
-@pytest.mark.parametrize(("size", "n_clusters", "tolerance"), [(2, 2, 0.15), (6, 2, 0.5), (2, 3, 0.3)])
-def test_the_posterior_sums_over_every_assignment(size, n_clusters, tolerance):
+@pytest.mark.parametrize(("size", "n_clusters"), [(2, 2), (6, 2), (2, 3)])
+def test_the_posterior_sums_over_every_assignment(size, n_clusters):
     rng = np.random.default_rng(1)
     sequences = [walk(sticky(size, 0.3 if i % 3 == 2 else 0.85), 40, rng) for i in range(8)]
     flat = {"transition": 1, "initial": 1}
@@ -108,7 +108,7 @@ def test_the_posterior_sums_over_every_assignment(size, n_clusters, tolerance):
     log_joint = log_evidence(rows).sum((1, 2)) + log_evidence(sizes)
     stay = np.average(rows[:, :, 0, 0] / rows[:, :, 0].sum(2), axis=1, weights=sizes)  # whatever the labels
     assert model.converged_
-    assert_allclose(model.log_partition_, logsumexp(log_joint), atol=tolerance)
+    assert_allclose(model.log_partition_, logsumexp(log_joint), atol=0.15)
     averaged = model.posterior_.apply(lambda p: (p["cluster_share"] * p["transition"][:, :, 0, 0]).sum(1))
     assert_allclose(averaged.mean(), softmax(log_joint) @ stay, atol=0.1 * averaged.std())
 
