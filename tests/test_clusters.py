@@ -139,3 +139,23 @@ def test_a_cluster_that_is_singled_out_keeps_its_place():
     fixed = {"transition": [CHAINS[1], np.full((2, 2), np.nan)]}
     model = GibbsPosteriorSFT("direct", n_clusters=2, sequence_column="id", fixed=fixed, random_state=0).fit(frame)
     assert_allclose(model.posterior_["cluster_share"].mean(), SHARES[::-1], atol=0.05)
+
+
+def test_the_largest_cluster_comes_first_where_the_spans_are_very_uneven():
+    rng = np.random.default_rng(0)
+    rates = np.array([[-0.2, 0.15, 0.05], [0.1, -0.3, 0.2], [0.05, 0.1, -0.15]])
+    spans = [0.05, 0.1, 0.5, 2, 5]
+    matrices = np.array([[expm(pace * rates * span) for span in spans] for pace in (1, 5)])
+    rows = []
+    for subject in range(200):
+        state, time = 0, 0.0
+        for _ in range(20):
+            rows.append((subject, time, "abc"[state]))
+            which = rng.integers(5)
+            time += spans[which]
+            state = rng.choice(3, p=matrices[int(subject % 3 == 0), which, state])
+    model = TemperedVBMarkov(n_clusters=2, sequence_column="id", time_column="t")
+    model.fit(pd.DataFrame(rows, columns=["id", "t", "state"]))
+    assert_allclose(model.posterior_["cluster_share"].mean(), [2 / 3, 1 / 3], atol=0.06)
+    intensity = model.posterior_["intensity"]
+    assert np.all(abs(intensity.mean() - [rates, 5 * rates]) < 3 * intensity.std())

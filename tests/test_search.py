@@ -88,3 +88,14 @@ def test_an_easy_fit_tries_no_splits(n_steps, monkeypatch):
     monkeypatch.setattr(Grouping, "splits", lambda *args: pytest.fail("it looked for splits"))
     found = best_draw(regimes(n_steps, (-3.0, 0.0, 3.0))[0], 0, n_components=3)
     assert_allclose(np.sort(found["location"].ravel()), [-3, 0, 3], atol=0.3)
+
+
+@pytest.mark.parametrize(("locations", "scales"), [([0, 0, 0], [0.1, 1, 100]), ([0, 1000, 1001], [50, 0.1, 0.1])])
+def test_a_loss_with_no_em_step_finds_unlike_scales_too(locations, scales):
+    def normal(params, symbols, y):
+        return 0.5 * ((y - params["mean"][:, None]) / params["width"][:, None]) ** 2 + np.log(params["width"][:, None])
+
+    x = np.random.default_rng(0).normal(np.take(locations, PATH), np.take(scales, PATH))[:, None]
+    prior = {"mean": stats.norm([0] * 3, 1000), "width": stats.lognorm(4, scale=[1] * 3)}
+    found = best_draw(x, 1, loss=normal, prior=prior, n_components=3)
+    assert_allclose(np.sort(found["width"]), np.sort(scales), rtol=0.25)

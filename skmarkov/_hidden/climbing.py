@@ -11,6 +11,7 @@ from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.seen_types import set_aside_types
 from skmarkov._recursions import Recursion
 from skmarkov._typing import Array, Draws
+from skmarkov.inference.modes import find_modes
 
 MARGIN = 15.0  # nats below the best point at which another stops mattering
 TIE = 2.0  # nats within which two climbs have reached one height
@@ -112,6 +113,22 @@ class Climbing:
         expected = model.expectations(recursion)
         expected.weights[expected.weights < 0.01] = 0  # a trace of a far regime would swamp a narrow one
         return self._maximise(draws, expected, data, is_first=True)
+
+    def fit_loss(self, symbols: Array, point: Array, axes: Array, data: Observations) -> Array:
+        """Return the values of some of a point's coordinates that best fit one guess (n,), by Newton's method."""
+        is_own = symbols[:, None] == self.model.dynamics.windows[:, -1]
+        total_loss = self.model.loss.weighted_total(data.usable, is_own.astype(float))
+
+        def log_density(values: Array) -> Array:
+            points = np.tile(point, (len(values), 1))
+            points[:, axes] = values
+            with np.errstate(all="ignore"):  # a far-flung step may overflow
+                losses = total_loss(self.space.constrain(points)).sum(1)
+                heights = self.space.log_density(points) - self.model.beta * losses
+            return np.where(heights < np.inf, heights, -np.inf)
+
+        modes = find_modes(log_density, point[None, axes])
+        return modes[0].point if modes else point[axes]
 
     def _maximise(self, draws: Draws, expected: Expectations, data: Observations, is_first: bool = False) -> Array:
         estimate = self.model.dynamics.estimate(expected.flow, expected.first, self.space)

@@ -155,6 +155,17 @@ class Grouping:
                 gains[k] = evidence + whole[rows].sum()
         return np.fmax(gains, -np.inf), sides > 0.5
 
+    def blind_exchanges(self, points: Array) -> Array:
+        """Return guesses (n, m) that use the least needed symbol to split each other one, by value and by loss."""
+        (freed,), without = self.removals(1)
+        guesses = [without[:, 0]]
+        for split in np.unique(without):
+            rows = np.flatnonzero(without == split)
+            for side in main_axis(points[rows]) > 0, smoothed(_ranks(self.surprise[rows]), 8) > 0:
+                guesses.append(without[:, 0].copy())
+                guesses[-1][rows[side]] = freed
+        return np.transpose(guesses[1:])
+
     def after(self, moves: list[Move], count: int) -> Array:
         """Return up to `count` guesses (n, m): after all moves that profit and agree, and after each of the first."""
         together = self.symbols

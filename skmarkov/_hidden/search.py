@@ -24,6 +24,7 @@ _N_MOVES = 8
 _CHEAP = 30.0  # nats of cost below which a move is tried whatever it promises
 _OPTIMISM = 3.0  # further nats of cost for each that it promises, since EM improves on both
 _MAX_MENDED = 2**18  # rows times symbols
+_N_SCREENED = 500
 _MAX_SCREENED = 30  # coordinates
 _MAX_CLUSTERED = 2**20  # rows times states
 _SAME_GROUPING = 0.97
@@ -59,6 +60,8 @@ class Search(Climbing):
         found = self._find_clusters(found, data)
         if self._can_regroup:
             found = self._mend(found, data, is_label, is_doubtful=False)
+        if self.model.dynamics.varies:  # EM takes no heed of the spans and covariates, and may misjudge the shares
+            found = self._by_newton(self._distinct(found, sample).points, data)
         points, values = self._distinct(found, sample)
         ordered = [self.symmetry.clusters.sort(self.space.constrain(point[None]), np.ones(1)) for point in points]
         return Climbers(self.space.unconstrain(joined(ordered)), values)
@@ -68,6 +71,8 @@ class Search(Climbing):
         found = self._screen(self._explore(sample, is_label), sample)
         if not np.isfinite(found.best):
             return found
+        if self._lacks_em_step:
+            found = self._regroup_by_newton(found, sample, is_label)
         is_doubtful = not _is_convincing(found)
         self.is_confirmed = found.count_within(TIE) > 1
         if is_doubtful or not self.symmetry.is_full:
@@ -194,6 +199,14 @@ class Search(Climbing):
         return sum(parameter.size for parameter in own) / self.model.n_symbols
 
     @property
+    def _lacks_em_step(self) -> bool:
+        """Whether only Newton's method can fit the loss to a guess, and the model is small enough for it."""
+        model = self.model
+        if self._can_regroup or self.space.size > _MAX_SCREENED or model.loss.n_window > 1 or model.n_symbols == 1:
+            return False
+        return bool(self._unestimated.keys() - model.dynamics.parameters().keys())
+
+    @property
     def _can_regroup(self) -> bool:
         return self.model.n_symbols > 1 and self._n_own_parameters > 0
 
@@ -201,16 +214,41 @@ class Search(Climbing):
         """Where EM has no step for some parameters, try many values of them from the prior, and climb by Newton."""
         if not self._unestimated:
             return found
-        points, fresh = found.points[self.rng.integers(len(found.points), size=500)], self.space.draw(500, self.rng)
-        for where in self._unestimated:
+        points = found.points[self.rng.integers(len(found.points), size=_N_SCREENED)]
+        fresh = self.space.draw(_N_SCREENED, self.rng)
+        for where in self._unestimated.values():
             points[:, where] = fresh[:, where]
         log_density = self.model.log_posterior(data)
         tried = Climbers.ranked(points, log_density(points))
         found |= self.climb(tried.points[:8], data) if self.estimated else Climbers(tried.points[:8], tried.values[:8])
-        if self.space.size > _MAX_SCREENED:
-            return found
-        if modes := posterior_modes(self.space, log_density, found.points[:8], gradient=Gradient(self.model, data)):
-            found |= Climbers.ranked(np.array([mode.point for mode in modes]), np.array([mode.value for mode in modes]))
+        return found | self._by_newton(found.points[:8], data) if self.space.size <= _MAX_SCREENED else found
+
+    def _by_newton(self, starts: Array, data: Observations) -> Climbers:
+        """Climb the posterior itself."""
+        gradient = None if self.model.loss.is_noiseless else Gradient(self.model, data)
+        modes = posterior_modes(self.space, self.model.log_posterior(data), starts, gradient=gradient)
+        points = np.reshape([mode.point for mode in modes], (len(modes), self.space.size))
+        return Climbers.ranked(points, np.array([mode.value for mode in modes]))
+
+    def _regroup_by_newton(self, found: Climbers, data: Observations, is_label: Array) -> Climbers:
+        """For a loss that has no EM step, fit it to new guesses for as long as the best point shows a need."""
+        size = self.model.n_symbols
+        points = guesses.features(data.rows[:, 0, : len(is_label)], is_label, size, self.rng)
+        axes = np.r_[*self._unestimated.values()]
+        for attempt in range(size):
+            best = found.best
+            grouping = Grouping(self.model, found.points[0], data, self.rng)
+            if not (len(grouping.misfits(is_label)) or grouping.has_vague_symbol) or self.is_stopped:
+                break
+            options = grouping.blind_exchanges(points)
+            if not attempt:
+                options = np.c_[options, guesses.first_guesses(points, data.restart, size, self.rng)[:, 2:6]]
+            starts = self.fit_guesses(options, data, grouping.clusters)
+            starts[:, axes] = [self.fit_loss(guess, found.points[0], axes, data) for guess in options.T]
+            tried = Climbers.ranked(starts, self.model.log_posterior(data)(starts))
+            found |= self._by_newton(tried.points[:3], data)
+            if found.best < best + _WORTH_A_ROUND:
+                break
         return found
 
     def _memberships(self, points: Array, data: Observations) -> list[tuple[Group, Array]]:
@@ -237,14 +275,17 @@ class Search(Climbing):
 
     def _is_apart(self, point: Array, others: Array) -> bool:
         """Whether a point is far from all others in the parameters that EM has no step for."""
-        return all(any(abs(point - other)[where].max() > 0.3 for where in self._unestimated) for other in others)
+        return all(
+            any(abs(point - other)[where].max() > 0.3 for where in self._unestimated.values()) for other in others
+        )
 
     @property
-    def _unestimated(self) -> list[slice]:
+    def _unestimated(self) -> dict[str, slice]:
+        """The coordinates of the parameters that EM has no step for."""
         names = [name for name in self.space if name not in self.estimated and self.space[name].size]
         if self.model.loss.is_noiseless:  # the effects of covariates on seen moves have one mode
             names = [name for name in names if not isinstance(self.space[name], Effects)]
-        return [self.space.slices[name] for name in names]
+        return {name: self.space.slices[name] for name in names}
 
 
 def _is_convincing(found: Climbers) -> bool:
