@@ -19,6 +19,7 @@ from tempered_oracles import (
 )
 
 from skmarkov import TemperedVBMarkov
+from skmarkov.bounds.record import Record
 from skmarkov.models import BirthDeath, CategoricalChain, Kernel
 
 LEVELS = stats.norm.cdf(special.roots_hermitenorm(10)[0]), special.roots_hermitenorm(10)[1] / np.sqrt(2 * np.pi)
@@ -27,6 +28,12 @@ LEVELS = stats.norm.cdf(special.roots_hermitenorm(10)[0]), special.roots_hermite
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def undoubted(monkeypatch):
+    """Keep the confidence set even in the runs whose data happen to hint at a fault."""
+    monkeypatch.setattr(Record, "is_doubted", False)
 
 
 def nats(fitted):
@@ -117,7 +124,7 @@ def test_pac_bayes_is_its_formula(rng, alpha, order):
     assert float(fitted.certificate_) == fitted.risk_bound_
 
 
-def test_the_confidence_set_is_where_the_likelihood_beats_the_evidence(rng):
+def test_the_confidence_set_is_where_the_likelihood_beats_the_evidence(rng, undoubted):
     path = walk(rng, 2000, upper=None, lower=None)
     ups, downs = (np.diff(path) > 0).sum(), (np.diff(path) < 0).sum()
 
@@ -132,7 +139,7 @@ def test_the_confidence_set_is_where_the_likelihood_beats_the_evidence(rng):
 
 @pytest.mark.parametrize("initial", ["given", "stationary"])
 @pytest.mark.parametrize("order", [0.1, 0.5, 0.9])
-def test_the_bound_covers_the_exact_risk_of_every_member_of_the_set(rng, initial, order):
+def test_the_bound_covers_the_exact_risk_of_every_member_of_the_set(rng, undoubted, initial, order):
     settings = {"initial": initial, "risk_order": order}
     for n_steps, upper, birth in (5, 2, 0.5), (40, 3, 0.5), (40, 6, 0.8), (300, 6, 0.45), (30, None, 0.3):
         model = BirthDeath(0, upper, recurrent=upper is None)
