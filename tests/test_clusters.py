@@ -159,3 +159,11 @@ def test_the_largest_cluster_comes_first_where_the_spans_are_very_uneven():
     assert_allclose(model.posterior_["cluster_share"].mean(), [2 / 3, 1 / 3], atol=0.06)
     intensity = model.posterior_["intensity"]
     assert np.all(abs(intensity.mean() - [rates, 5 * rates]) < 3 * intensity.std())
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("n_copies", [1, 6])
+def test_sequences_that_are_all_alike_share_one_cluster(n_copies):
+    sequences = [np.array(list("aabbaabbba" * 4))] * n_copies
+    model = GibbsPosteriorSFT("direct", forbidden=[("a", "b", "a")], n_clusters=2, min_ess=200, random_state=0)
+    assert np.all(model.fit(sequences).cluster_proba(sequences)[:, 0] > 0.9)

@@ -105,7 +105,7 @@ def cluster_guesses(
         weights = np.where(before == symbols, rng.random() ** 2, 1.0)[:, None]
         moves = np.add.reduceat(weights * sources[before] * targets[symbols], begins)
         cloud = np.c_[moves / (np.add.reduceat(weights, begins) + 1), np.log(pace)]
-        return cloud / (cloud.std(0) + 1e-300) * rng.exponential(size=cloud.shape[1])
+        return (cloud - cloud.mean(0)) / (cloud.std(0) + 1e-9) * rng.exponential(size=cloud.shape[1])
 
     guesses = [_clusters(profiles(), n_clusters, rng) for _ in range(3)] + [rng.integers(n_clusters, size=len(begins))]
     if current is None:
