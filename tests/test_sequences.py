@@ -447,6 +447,7 @@ def test_wide_panels():
         fit(words)
     with pytest.raises(ValueError, match="wide panel"):
         fit(pd.DataFrame(words).assign(id=range(30)), sequence_column="id")
+    read(panel).check_for_fit(are_variables=True)
     assert fit(list(words)).n_rows == 150
     assert fit([panel]).n_columns == fit(panel + 10 * np.arange(5)).n_columns == 5
 

@@ -110,11 +110,11 @@ def doubt_bookkeeping(column: Column, name: str, offsets: Array, is_alone: bool)
 
 def _changes_without_return(column: Column, offsets: Array) -> Array:
     """Return the changes of a column that ticks in each sequence, or holds each value for one stretch; else none."""
-    values = column.values if isinstance(column, Numbers) else column.index
-    if column.kind == "real" and len(offsets) == 2 and not _is_one_way(np.diff(values[:GLANCE])):
-        return np.empty(0)  # settles most columns without a pass over them
-    steps = np.diff(np.where(column.missing(), np.nan, values.astype(np.float64)))[within(offsets)]
-    changes = steps[np.abs(steps) > 0]
+    if len(column) > GLANCE:
+        steps, changes = _steps(column.take(np.arange(GLANCE)), np.append(offsets[offsets < GLANCE], GLANCE))
+        if isinstance(column, Numbers) and 2 * len(changes) > len(steps) and not _is_one_way(changes):
+            return np.empty(0)  # settles most columns without a pass over them
+    steps, changes = _steps(column, offsets)
     if 2 * len(changes) <= len(steps):
         is_new = column.kind != "real" and len(offsets) == 2 and len(changes) < len(column.encoded.labels)
     elif isinstance(column, Numbers):
@@ -123,6 +123,13 @@ def _changes_without_return(column: Column, offsets: Array) -> Array:
         has_digits = all(re.search(r"\d", str(label)) for label in column.labels[:FEW])
         is_new = has_digits and _count_visits(column, offsets) >= len(changes) + len(offsets) - 1
     return changes if is_new else np.empty(0)
+
+
+def _steps(column: Column, offsets: Array) -> tuple[Array, Array]:
+    """Return the differences between neighbours in a sequence, and those of them that are changes."""
+    values = column.values if isinstance(column, Numbers) else column.index
+    steps = np.diff(np.where(column.missing(), np.nan, values.astype(np.float64)))[within(offsets)]
+    return steps, steps[np.abs(steps) > 0]
 
 
 def _count_visits(column: Labels, offsets: Array) -> int:

@@ -65,7 +65,6 @@ class Table:
         self.names = cells.names
         self.header = np.empty((0, self.n_columns)) if header is None else header
         self._block = cells.block if layout.order is None else None
-        self._columns = self.columns
 
     @property
     def ids(self) -> Array | None:
@@ -189,17 +188,18 @@ class Table:
                 stacklevel=3,
             )
 
-    def check_for_fit(self, y: Any = None, *, declared: bool = False) -> None:
+    def check_for_fit(self, y: Any = None, *, declared: bool = False, are_variables: bool = False) -> None:
         """Refuse training data that cannot be meant as they read, and warn of those that seldom are.
 
-        `declared` says that the user listed the labels, which are then trusted.
+        `declared` says that the user listed the labels, which are then trusted. `are_variables` says that the model
+        expects columns which share their values, so that they are no wide panel.
         """
-        for doubt in chain(self._doubt_table(y), self._doubt_columns(declared)):
+        for doubt in chain(self._doubt_table(y, are_variables), self._doubt_columns(declared)):
             if not isinstance(doubt, Warning):
                 raise doubt
             warnings.warn(doubt, stacklevel=3)
 
-    def _doubt_table(self, y: Any) -> Iterator[Exception]:
+    def _doubt_table(self, y: Any, are_variables: bool) -> Iterator[Exception]:
         if y is not None:
             self.check_length(y)
             yield UserWarning(
@@ -214,7 +214,7 @@ class Table:
             yield from checks.doubt_header(self.columns, self.names, frame)
         for column in self.columns:
             yield from checks.doubt_empty(column)
-        if is_one_table and len(self.offsets) - 1 in (1, self.n_rows):
+        if is_one_table and len(self.offsets) - 1 in (1, self.n_rows) and not are_variables:
             yield from checks.doubt_wide(self.columns, self.names)
         yield from text.doubt_ids(self.ids)
         yield from times.doubt_spacing(self.indexes, self.offsets)

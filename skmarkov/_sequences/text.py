@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._sequences.columns import FEW, MISSING, Column, Labels, as_column, show
+from skmarkov._sequences.columns import FEW, GLANCE, MISSING, Column, Labels, as_column, show
 from skmarkov._typing import Array
 
 _NUMERAL = re.compile(r"\W*\d.*")  # starts with a digit, signs apart
@@ -28,8 +28,9 @@ def doubts(column: Column, name: str | None, offsets: Array) -> Iterator[Excepti
 
 def doubt_ids(ids: Array | None) -> Iterator[Exception]:
     """Yield a warning for ids that would split one sequence, or join the rows that have none."""
-    if ids is not None and all(isinstance(value, str) for value in ids):
-        yield from _Text(as_column("The sequence column", ids).encoded, None, np.array([0, len(ids)])).slips()
+    if ids is not None and all(isinstance(value, str) for value in ids[:GLANCE]):
+        column = as_column("The sequence column", ids[:GLANCE]).encoded
+        yield from _Text(column, None, np.array([0, len(column)])).slips()
 
 
 class _Text:
