@@ -16,6 +16,7 @@ _LOSS_DRAWS = 64
 _LABELS_KNOWN = "the labels found in the training data were known beforehand"
 _HELD_OUT = "these rows follow the training data, or are independent of them"
 _MISSING = "the missing values are like those seen; otherwise it is about the observed values alone"
+_COUNTS = "the weights count independent sequences from one law"
 _NO_COSTS: dict[str, Any] = {"divergence": 0.0, "price": 0.0, "assumptions": (_HELD_OUT,)}
 _SAME_LOSS = 1e-9  # two data sets whose mean losses agree this closely are taken for one
 
@@ -73,6 +74,15 @@ def hidden_loss_bound(estimator: Any, data: Observations, held_out: bool) -> Cer
     return _qualified(certificate, data.rows[:, 0, : len(columns)], columns)
 
 
+def with_repeats(certificate: Certificate, data: Observations) -> Certificate:
+    """Qualify the bound of sequences that were repeated by their weights. Independent measurements never repeat."""
+    certificate = replace(certificate, assumptions=(*certificate.assumptions, _COUNTS))
+    if not np.any(data.rows[:, 0] % 1 > 0):
+        return certificate
+    note = "Independent sequences of fractions do not repeat exactly. Use loss_bound(X) on unweighted data."
+    return replace(certificate, bound=np.inf, notes=(note,))
+
+
 def _kind(estimator: Any, law: Any) -> str | None:
     """Return the kind of a model's or a loss's likelihood. A state entered at an exact time mixes both kinds."""
     return law.likelihood_kind if estimator.exact is None else None
@@ -86,10 +96,17 @@ def _hidden_costs(estimator: Any, model: Any) -> dict[str, Any]:
     assumes_labels = not is_paid or estimator._found_symbols_ or _has_labelled_inputs(estimator.loss_)
     return {
         "divergence": estimator._divergence_,
-        "price": estimator.posterior_.prior.price,
+        "price": estimator.posterior_.prior.price + _choice_price(estimator),
         "found_labels": found if is_paid else (),
         "assumptions": (_LABELS_KNOWN,) * assumes_labels + estimator._structure_.unpaid(),
     }
+
+
+def _choice_price(estimator: Any) -> float:
+    """Return the nats for `loss="auto"`, which reads each numeric column as codes or as measurements."""
+    if not (isinstance(estimator.loss, str) and estimator.loss == "auto"):
+        return 0.0
+    return float(np.log(2) * sum(labels is None or labels.dtype.kind in "iuf" for labels in estimator._labels_))
 
 
 def _has_labelled_inputs(loss: Loss) -> bool:

@@ -101,7 +101,7 @@ def test_the_bound_of_a_fit_is_its_formula(held_out):
     draws, terms = model.predictive_draws_, certificate.terms
     law = stats.norm(draws.draws["location"].ravel(), draws.draws["scale"].ravel())
     losses = -law.logpdf(new if held_out else x)
-    fit_cost = 0 if held_out else terms["KL"] + model.posterior_.prior.price
+    fit_cost = 0 if held_out else terms["KL"] + model.posterior_.prior.price + np.log(2)
     covers = [
         (k, i)
         for k in range(20)
