@@ -252,8 +252,8 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
             self.n_components_ = size
             return self._job(*self._set_up(table, known), rng, report)
 
-        evidence = sizes.evidence_by_size(job_for, 1 if known is None else len(known.labels(0)) or 1, self.method)
-        self.n_components_ = sizes.best_size(evidence)
+        least = 1 if known is None else len(known.labels(0)) or 1
+        self.n_components_, evidence = sizes.choose_size(job_for, least, self.method)
         return evidence
 
     def _check_settings(self) -> None:

@@ -26,6 +26,7 @@ from skmarkov.inference.sampler import ImportanceSampler, Particles, sample_post
 
 _MAX_WEIGHED = 60  # parameters, past which the weights of independent draws are seldom even
 _ROWS_FOR_A_PARAMETER = 50  # with fewer, the normal approximation is not worth a try
+_NEWTON_PASSES = 10  # in one step from all starts, for each draw that is wanted
 _MAX_ADAPTED = 20  # parameters, past which sweeps cost less than fitting a proposal to such draws
 
 
@@ -86,7 +87,8 @@ def enumerate_atoms(job: Job) -> Fit:
 
 def _temper(job: Job, symmetry: Symmetry, starts: Array) -> Fit:
     """Sample any posterior, by importance sampling from the modes and, where that is not enough, by tempering."""
-    log_density, modes = _one_labelling(job, symmetry, starts)
+    n_starts = 1 + _NEWTON_PASSES * job.min_ess // job.model.space.size**2
+    log_density, modes = _one_labelling(job, symmetry, starts[:n_starts])
     spare = partial(_unused_parts, job, symmetry, modes[0])
     particles = sample_posterior(log_density, modes, job.min_ess, job.rng, job.report, spare)
     fit = _as_fit(job, symmetry, particles)

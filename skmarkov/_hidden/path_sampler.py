@@ -21,7 +21,7 @@ _DISAGREE = (
 _R_HAT_LIMITS = 1.05, 1.2  # the looser, the fewer draws are wanted of each chain
 _WARM_UP = 12, 20  # sweeps, after each of which the moves are reshaped
 _LEAST_SWEEPS = 40
-_MAX_DRAWS = 64  # for each effective one that is wanted
+_MAX_DRAWS = 128  # for each effective one that is wanted
 _STORED_DRAWS = 4  # the same
 _STORED_NUMBERS = 2 * 10**7
 _WATCHED = 512  # entries of a table of probabilities: the greatest
@@ -96,7 +96,7 @@ class _Run:
             if self.ess >= wanted and self.r_hat <= self.max_r_hat:
                 return None
             shortfall = max(wanted / self.ess, (self.r_hat - 1) / (self.max_r_hat - 1))
-            if self.n_sweeps >= most or (self.n_sweeps > most / 4 and shortfall * self.n_sweeps > 4 * most):
+            if self.n_sweeps >= most or (self.n_sweeps > most / 8 and shortfall * self.n_sweeps > 2 * most):
                 return _DISAGREE.format(self.r_hat) if self.r_hat > self.max_r_hat else TOO_FEW.format(self.ess)
             planned = min(int(self.n_sweeps * np.clip(1.1 * shortfall, 1.25, 2.5)), most)
             if shortfall > 1.5:

@@ -8,6 +8,7 @@ import numpy as np
 
 from skmarkov._hidden.job import Job
 from skmarkov._hidden.methods import infer
+from skmarkov.inference.evidence import Evidence
 from skmarkov.parameters import ParameterSpace
 
 MAX_CHOSEN = 60
@@ -16,20 +17,24 @@ _PATIENCE = 2  # sizes in a row that do no better
 _TRIAL_ESS = 200
 
 
-def evidence_by_size(job_for: Callable[[int], Job], least: int, method: str) -> dict[int, float]:
-    """Return log Z for `least` symbols and ever more, until more have stopped helping."""
-    evidence: dict[int, float] = {}
+def choose_size(job_for: Callable[[int], Job], least: int, method: str) -> tuple[int, dict[int, float]]:
+    """Try `least` symbols and ever more, until more have stopped helping; return the best number, and each log Z."""
+    evidence: dict[int, Evidence] = {}
     for size in range(least, max(MAX_CHOSEN, least) + 1):
         job = job_for(size)
-        evidence[size] = infer(job._replace(min_ess=min(job.min_ess, _TRIAL_ESS)), method).evidence.value
-        if size >= best_size(evidence) + _PATIENCE or job.report("number of symbols"):
+        evidence[size] = infer(job._replace(min_ess=min(job.min_ess, _TRIAL_ESS)), method).evidence
+        if size >= _best_size(evidence) + _PATIENCE or job.report("number of symbols"):
             break
-    return evidence
+    return _best_size(evidence), {size: float(estimate.value) for size, estimate in evidence.items()}
 
 
-def best_size(evidence: dict[int, float]) -> int:
-    """Return the size of the greatest log Z, less what each symbol must be worth."""
-    return max(evidence, key=lambda size: evidence[size] - _WORTH * size)
+def _best_size(evidence: dict[int, Evidence]) -> int:
+    """Return the size that no larger one beats by the worth of its symbols and twice the error of its log Z."""
+    best = min(evidence)
+    for size, (value, error) in evidence.items():
+        if value - 2 * error > evidence[best].value + _WORTH * (size - best):
+            best = size
+    return best
 
 
 def charge(space: ParameterSpace, size: int) -> None:

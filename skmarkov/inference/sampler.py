@@ -16,7 +16,9 @@ _LEAST_EFFICIENCY = 0.2
 _LEAST_ADAPTED_EFFICIENCY = 0.1
 _MAX_REFITS = 4
 _MAX_STAGES = 40
-_MAX_SWEEPS = 40
+_LEAST_SWEEPS = 2
+_MAX_SWEEPS = 40  # at one stage
+_ALL_SWEEPS = 30, 160  # at all stages together: the more, the more draws are wanted
 
 
 class Particles(NamedTuple):
@@ -162,18 +164,23 @@ class _Bridge:
         n_points = len(self.points)
         is_stopped = False
         variance = 0.0
+        n_left = int(np.clip(min_ess / 6, *_ALL_SWEEPS))
+        is_hurried = False
         for n_iter in range(1, _MAX_STAGES + 1):
             variance += 1 / self._ess()  # each stage's weights have a relative variance of 1 or less
             self._reweight(must_finish=is_stopped or n_iter == _MAX_STAGES)
             is_last = self.temperature == 1
-            self._move(*((max(min_ess, 0.6 * n_points), 3 * _MAX_SWEEPS) if is_last else (0.6 * n_points, _MAX_SWEEPS)))
+            is_hurried |= n_left < _LEAST_SWEEPS or n_iter == _MAX_STAGES
+            if is_last:
+                self._move(max(min_ess, 0.6 * n_points), max(n_left, _LEAST_SWEEPS))
+            else:
+                n_left -= self._move(0.6 * n_points, int(np.clip(n_left // 4, _LEAST_SWEEPS, _MAX_SWEEPS)))
             is_stopped = report("bridge")
             if is_last:
                 break
         ess, weights = self._ess(), np.full(n_points, 1 / n_points)
-        return Particles(
-            self.points, weights, self.values, self.log_evidence, variance**0.5, ess, ess >= min_ess, n_iter
-        )
+        is_good = ess >= min_ess and not is_hurried
+        return Particles(self.points, weights, self.values, self.log_evidence, variance**0.5, ess, is_good, n_iter)
 
     def _reweight(self, must_finish: bool) -> None:
         """Raise the temperature as far as keeps half the effective size, and resample."""
@@ -195,8 +202,8 @@ class _Bridge:
         shared = np.bincount(self.family, self.memory)
         return float(len(self.memory) ** 2 / (len(self.memory) + shared @ shared - self.memory @ self.memory))
 
-    def _move(self, wanted_ess: float, max_sweeps: int) -> None:
-        """Take Metropolis steps, fresh draws and short strides in turn, until the particles have forgotten enough."""
+    def _move(self, wanted_ess: float, max_sweeps: int) -> int:
+        """Take Metropolis steps, fresh draws and short strides in turn, until enough is forgotten; return how many."""
         middle = len(self.points) // 2
         for sweep in range(max_sweeps):
             if sweep % 10 == 0:  # each half moves by a fit to the other, since a fit to itself would favour its points
@@ -214,6 +221,7 @@ class _Bridge:
                 self.stride = min(1.0, self.stride * np.exp(2 * (accepted.mean() - 0.3)))
             if sweep and self._ess() >= wanted_ess:
                 break
+        return sweep + 1
 
     def _accept(self, candidates: Array, correction: Array) -> Array:
         values, baseline = self.log_density(candidates), self.proposal.log_density(candidates)
