@@ -23,11 +23,11 @@ from skmarkov._hidden.job import Fit, Job, Report
 from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.predictor import Predictor
-from skmarkov._loss_bounds import hidden_loss_bound
+from skmarkov._loss_bounds import hidden_loss_bound, with_repeats
 from skmarkov._sequences import Table, holds_several
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.bounds import Certificate
-from skmarkov.losses import Loss, Setting
+from skmarkov.losses import Bernoulli, Loss, Multinomial, Setting
 from skmarkov.posterior import WeightedDraws
 from skmarkov.thermo import PotentialFamily
 
@@ -212,7 +212,8 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         with self._fitting(X, y) as report:
             self._check_settings()
             table = self._read(X, reset=True)
-            table.check_for_fit(y, declared=getattr(self.loss, "labels", None) is not None)
+            are_variables = self.loss in ("bernoulli", "multinomial") or isinstance(self.loss, Bernoulli | Multinomial)
+            table.check_for_fit(y, declared=getattr(self.loss, "labels", None) is not None, are_variables=are_variables)
             known = None if symbols is None else table.align(symbols)
             rng = self._rng()
             if sequence_weight is not None:  # shuffled, as the certificate takes the order to tell nothing
@@ -229,6 +230,8 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
                 fit = fit._replace(trouble=family.cut_warning(fit.draws, fit.weights, data.count_used()))
             self._store(job, fit)
             self.certificate_ = hidden_loss_bound(self, data._replace(known=None), held_out=False)
+            if sequence_weight is not None and np.max(sequence_weight) > 1:
+                self.certificate_ = with_repeats(self.certificate_, data)
             self.risk_bound_ = float(self.certificate_)
             if self.beta == 1 and (advice := self.loss_.advice()):
                 warnings.warn(advice, UserWarning, stacklevel=3)

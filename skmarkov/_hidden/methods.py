@@ -27,6 +27,7 @@ from skmarkov.inference.sampler import ImportanceSampler, Particles, sample_post
 _MAX_WEIGHED = 60  # parameters, past which the weights of independent draws are seldom even
 _ROWS_FOR_A_PARAMETER = 50  # with fewer, the normal approximation is not worth a try
 _NEWTON_PASSES = 10  # in one step from all starts, for each draw that is wanted
+_MAX_PARTED = 40  # parameters, past which climbing in every part with an unused symbol costs more than the sampler
 _MAX_ADAPTED = 20  # parameters, past which sweeps cost less than fitting a proposal to such draws
 
 
@@ -97,6 +98,8 @@ def _temper(job: Job, symmetry: Symmetry, starts: Array) -> Fit:
 
 
 def _unused_parts(job: Job, symmetry: Symmetry, main: Mode) -> list[Mode]:
+    if job.model.space.size > _MAX_PARTED:
+        return []
     return unused_parts(Search(job.model, symmetry, job.rng, job.report), job.data, main)
 
 

@@ -22,8 +22,10 @@ def choose_size(job_for: Callable[[int], Job], least: int, method: str) -> tuple
     evidence: dict[int, Evidence] = {}
     for size in range(least, max(MAX_CHOSEN, least) + 1):
         job = job_for(size)
-        evidence[size] = infer(job._replace(min_ess=min(job.min_ess, _TRIAL_ESS)), method).evidence
-        if size >= _best_size(evidence) + _PATIENCE or job.report("number of symbols"):
+        fit = infer(job._replace(min_ess=min(job.min_ess, _TRIAL_ESS)), method)
+        evidence[size] = fit.evidence
+        patience = 1 if fit.trouble else _PATIENCE  # a size too large to be fitted is no reason to try a larger
+        if size >= _best_size(evidence) + patience or job.report("number of symbols"):
             break
     return _best_size(evidence), {size: float(estimate.value) for size, estimate in evidence.items()}
 

@@ -18,7 +18,7 @@ _MAX_REFITS = 4
 _MAX_STAGES = 40
 _LEAST_SWEEPS = 2
 _MAX_SWEEPS = 40  # at one stage
-_ALL_SWEEPS = 30, 160  # at all stages together: the more, the more draws are wanted
+_ALL_SWEEPS = 50, 200  # at all stages together: the more, the more draws are wanted
 
 
 class Particles(NamedTuple):
@@ -164,7 +164,7 @@ class _Bridge:
         n_points = len(self.points)
         is_stopped = False
         variance = 0.0
-        n_left = int(np.clip(min_ess / 6, *_ALL_SWEEPS))
+        n_left = int(np.clip(min_ess / 5, *_ALL_SWEEPS))
         is_hurried = False
         for n_iter in range(1, _MAX_STAGES + 1):
             variance += 1 / self._ess()  # each stage's weights have a relative variance of 1 or less
