@@ -93,11 +93,13 @@ def open_record(estimator: Any, choice: Choice, table: Table, weights: Array | N
     price = choice.price + chosen.price
     plain = Settings(chosen.order, design=settings.design)
     if reference is None:
-        return Record(model, tuple(rival.prepare(table, plain) for rival in choice.rivals), price)
+        return Record(
+            model, tuple(rival.prepare(table, plain) for rival in choice.rivals), price, order_price=chosen.price
+        )
     if isinstance(reference, int):
         wider = chosen.model.widened().prepare(table, plain._replace(order=max(reference, chosen.order)))
     else:
         wider = as_model(reference, "reference").prepare(table, plain)
     if {model.likelihood_kind, wider.likelihood_kind} == {"mass", "density"}:
         raise ValueError(f"reference={wider!r} cannot hold {model!r}: one has densities, the other masses.")
-    return Record(model, (wider,), price, with_starts=False)
+    return Record(model, (wider,), price, with_starts=False, order_price=chosen.price)

@@ -284,6 +284,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
 
     def _add(self, table: Table, ids: Array | None, weights: Array | None, report: Callable[[str], None]) -> None:
         """Add rows to the record, and update the posterior."""
+        has_copies = weights is not None and bool(weights.max() > 1)
         if weights is not None and not all(
             each.takes_weights for each in (self.record_.model, *self.record_.references)
         ):
@@ -292,7 +293,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
         table, cuts = self.tails_.join(table, ids)
         if is_auto(self.model) and self.record_.choice_price and hasattr(self, "model_"):
             check_still_labels(self.model_, table)
-        self.record_ = self.record_.extended(table, replace(cuts, weights=weights))
+        self.record_ = self.record_.extended(table, replace(cuts, weights=weights), has_copies)
         self.model_ = self.record_.model
         if ids is not None:
             firsts = table.offsets[1:] - self.record_.depth - _CARRIED

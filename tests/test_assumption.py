@@ -403,3 +403,21 @@ def test_a_faint_sign_of_a_fault_brings_back_the_direct_bound():
     assert "hint at a fault" in text(faint) and "hint" not in text(right)
     risk = 0.04**2 / 4 + 3 * 0.75 / len(noise)  # of leaving the lag out, and of three parameters at alpha = 1/2
     assert not faint.refuted and faint.bound > risk > right.bound
+
+
+def test_a_weight_that_repeats_measurements_refutes_a_density():
+    x = ar(np.random.default_rng(15).normal(size=100))
+    assert "repeats measurements" in TemperedVBMarkov().fit([x], sequence_weight=[100]).certificate_.notes[0]
+    assert np.isfinite(TemperedVBMarkov().fit([x, x[::-1]], sequence_weight=[1, 0]).risk_bound_)
+
+
+def test_a_density_on_whole_numbers_is_refuted_though_no_guard_sees_it():
+    x = counts(100, np.random.default_rng(16))
+    by_reference = TemperedVBMarkov(model="autoregressive", reference=COUNTS).fit(x)
+    weighted = TemperedVBMarkov(model="autoregressive").fit([x], sequence_weight=[1])
+    assert all("whole numbers" in each.certificate_.notes[0] for each in (by_reference, weighted))
+
+
+def test_whole_numbers_at_the_start_of_a_stream_are_forgiven():
+    fitted = TemperedVBMarkov(model="autoregressive").fit([[0.0], [1.0], [0.0]])
+    assert not fitted.partial_fit(ar(np.random.default_rng(17).normal(size=50))).certificate_.refuted

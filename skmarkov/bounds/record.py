@@ -12,9 +12,12 @@ from skmarkov._checks import check_seams
 from skmarkov._sequences import Table
 from skmarkov._typing import Array
 from skmarkov.bounds.certificate import Certificate
-from skmarkov.bounds.guard import Batch, Guard, open_guard, verdict
+from skmarkov.bounds.guard import Batch, Evidence, Fault, Guard, open_guard, verdict
+from skmarkov.bounds.guard.numbers import WHOLE, whole_columns
 from skmarkov.models.base import Belief, ChainModel, Likelihood
 from skmarkov.models.runs import Cuts, Runs
+
+_COPIES = Fault("copies", "that a weight repeats measurements exactly, which no density does", np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,12 @@ class Record:
         How many batches of rows were added.
     guard : Guard, optional
         The test of the assumed model, unless some rows came as counts or with weights.
+    order_price : float
+        The part of `choice_price` that is for the order, and so for which model was tested.
+    has_whole_column : bool
+        For a model with densities, whether every call had a column of whole numbers.
+    has_exact_copies : bool
+        Whether a weight repeated a sequence of measurements.
     """
 
     model: ChainModel
@@ -56,6 +65,9 @@ class Record:
     has_several: bool = False
     n_calls: int = 0
     guard: Guard | None = None
+    order_price: float = 0.0
+    has_whole_column: bool = False
+    has_exact_copies: bool = False
 
     def __post_init__(self) -> None:
         if self.references and not all(isinstance(each, ChainModel) for each in (self.model, *self.references)):
@@ -110,10 +122,12 @@ class Record:
             return verdict.withdrawn(certificate, "No proof covers weights that are not whole numbers.")
         if reason := self.guard and self.guard.obstacle:
             return verdict.withdrawn(certificate, reason, verdict.STILL_HOLDS)
+        surprise = self.order_price - math.log1p(-certificate.confidence)
+        if outright := self._outright_faults():
+            return verdict.refuted(certificate, Evidence.of(outright), None, surprise)
         if self.guard is None:
             return verdict.untested(certificate)
         certificate = replace(certificate, assumptions=certificate.assumptions + self.guard.assumptions())
-        surprise = -math.log1p(-certificate.confidence)
         evidence = self.guard.evidence(self.supremum())
         if evidence.log_e < surprise:
             return verdict.standing(certificate, self.guard.progress.n_read)
@@ -122,8 +136,13 @@ class Record:
             lower_bound *= min(risk_order / (1 - risk_order), 1) / certificate.n_steps
         return verdict.refuted(certificate, evidence, lower_bound, surprise)
 
-    def extended(self, table: Table, cuts: Cuts) -> "Record":
-        """Return the record of these rows too; this one is left as it is."""
+    def _outright_faults(self) -> list[Fault]:
+        """Return what has probability 0 under a density, and can be seen without the order of the rows."""
+        is_whole = self.has_whole_column and self.model.likelihood_kind == "density" and self.certified.n_steps
+        return [WHOLE] * bool(is_whole) + [_COPIES] * self.has_exact_copies
+
+    def extended(self, table: Table, cuts: Cuts, has_copies: bool = False) -> "Record":
+        """Return a new record with these rows too. `has_copies` if a weight was above 1."""
         model = copy(self.model)
         settings = model.settings_
         runs = model.runs(table, cuts, training=True)
@@ -147,6 +166,8 @@ class Record:
             has_gaps=self.has_gaps or _has_gaps(runs, cuts),
             is_fractional=self.is_fractional or (cuts.weights is not None and bool(np.any(cuts.weights % 1))),
             has_several=self.has_several or _adds_another(cuts, self.n_calls),
+            has_whole_column=_stays_whole(self, model, table, runs),
+            has_exact_copies=self.has_exact_copies or (has_copies and _has_density(model, table)),
             n_calls=call,
             guard=self._guarded(references or [Batch(model, table, runs, model.certifiable(statistics), call)]),
         )
@@ -165,6 +186,18 @@ class Record:
         if batch.runs.weights is not None or (self.guard is None and self.model.statistics_ is not None):
             return None
         return (self.guard or open_guard(batch)).extended(batch)
+
+
+def _stays_whole(record: Record, model: ChainModel, table: Table, runs: Runs) -> bool:
+    was_whole = record.has_whole_column or record.model.statistics_ is None
+    return was_whole and model.likelihood_kind == "density" and bool(whole_columns(table, runs).any())
+
+
+def _has_density(model: ChainModel, table: Table) -> bool:
+    """Tell whether the likelihood has a density, of values or of exact times. A kernel's has one for fractions."""
+    if model.likelihood_kind is None:
+        return "real" in table.kinds
+    return model.likelihood_kind != "mass" or getattr(model, "exact", None) is not None
 
 
 def _has_gaps(runs: Runs, cuts: Cuts) -> bool:

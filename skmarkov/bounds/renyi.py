@@ -116,7 +116,7 @@ def _with_centred_set(
         return direct._replace(notes=(*direct.notes, _DOUBTED))
     # No risk is negative, so the event behind the PAC-Bayes bound also puts a floor under the true log-likelihood.
     floor = record.supremum() - (1 - order) / order * direct.nats
-    worst = own(posterior, record.certified, order, claim.surprise, floor)
+    worst = own(posterior, record.certified, order, claim.surprise + record.order_price, floor)
     terms = {"worst case": worst}
     if unseen := direct.terms.get("unseen labels"):
         terms["unseen labels"] = unseen / (1 - order)

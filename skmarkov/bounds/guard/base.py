@@ -48,7 +48,7 @@ class Guard(ABC):
     @property
     @abstractmethod
     def has_doubts(self) -> bool:
-        """Whether the data hint at a fault, as they do for a few right models in a hundred. It proves nothing."""
+        """Whether the data hint at a fault, as they do for up to one right model in twenty. It proves nothing."""
 
     def lower_nats(self, fitted: ChainModel, belief: Belief, surprise: float) -> float | None:
         """Bound from below the fit's total one-step risk of order 1/2, if the guard can. `surprise` is log(1/ε)."""

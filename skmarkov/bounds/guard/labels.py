@@ -21,7 +21,7 @@ from skmarkov.models.runs import Cuts
 
 _COUNTED = Share(head=1 << 20, every=16)
 _WEIGHTS = {"memory": 0.25, "drift": 0.3, "regimes": 0.15, "stay": 0.1, "period": 0.1, "aside": 0.05, "fixed": 0.05}
-_FAINT = -7.0  # about what the weights of a test cost, so that it has merely broken even
+_FAINT = -3.5  # a log e-value that about one right model in twenty passes
 _DIRECTIONS = np.array([-1, 1])
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.bounds.guard.anchored import AnchoredGuard
 from skmarkov.bounds.guard.anchors import Anchor, autoregression_anchor
@@ -24,7 +25,7 @@ _STRAIN = 3.0  # nats
 _EXACT = 2.0**40  # a larger float has so few digits after the point that it may be whole by chance
 _GLANCE = 4096
 _N_PROBES = 8  # draws of a kernel that must all be fractions, for it to count as a density
-_WHOLE = Fault("whole", "that the values are whole numbers, which no density gives", np.inf)
+WHOLE = Fault("whole", "that the values are whole numbers, which no density gives", np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +49,13 @@ class ScoreGuard(AnchoredGuard):
 
     def extended(self, batch: Batch) -> Self:
         after = super().extended(batch)
-        is_whole = self.is_whole & _whole_columns(batch)
+        is_whole = self.is_whole & whole_columns(batch.table, batch.runs)
         is_density = _is_density(batch.model, after.draw, batch.runs) if is_whole.any() else None
         return replace(after, is_whole=is_whole, is_density=is_density)
 
     def evidence(self, supremum: float) -> Evidence:
         if self.is_density and np.any(self.is_whole) and self.progress.n_offered:
-            return Evidence(np.inf, (_WHOLE,))
+            return Evidence(np.inf, (WHOLE,))
         return super().evidence(supremum)
 
     def assumptions(self) -> tuple[str, ...]:
@@ -189,9 +190,10 @@ def _with_rounding(evidence: Evidence, values: Array) -> Evidence:
     )
 
 
-def _whole_columns(batch: Batch) -> Array:
-    is_whole = np.array([kind != "real" for kind in batch.table.kinds])
-    return is_whole & (is_whole.any() and not np.any(abs(batch.runs.values) > _EXACT))
+def whole_columns(table: Table, runs: Runs) -> Array:
+    """Tell which columns hold only whole numbers."""
+    is_whole = np.array([kind != "real" for kind in table.kinds])
+    return is_whole & (is_whole.any() and not np.any(abs(runs.values) > _EXACT))
 
 
 def _is_density(model: Any, draw: Draws | None, runs: Runs) -> bool | None:

@@ -20,6 +20,7 @@ _REMEDIES = {
     "timing": (_HIDDEN, "the time in the state as a covariate"),
     "age": ("the time since the start as a covariate",),
     "frailty": ("more `n_clusters`", "more covariates"),
+    "copies": ("leaving out `sequence_weight`",),
     "period": ("a model for each phase",),
     "drift": ("a shorter stretch", _HIDDEN),
     "regimes": (_HIDDEN,),
@@ -61,7 +62,8 @@ def refuted(certificate: Certificate, evidence: Evidence, lower_bound: float | N
             f"Whatever the truth, with {100 * certificate.confidence:.6g}% confidence the forecasts are at least "
             f"{lower_bound:.3g} nats a step from it."
         )
-    notes.append(STILL_HOLDS)
+    if faults[-1].kind != "copies":
+        notes.append(STILL_HOLDS)
     return replace(withdrawn(certificate, *notes), refuted=True, lower_bound=lower_bound, void_bound=certificate.bound)
 
 
