@@ -40,7 +40,7 @@ def test_estimator_checks(estimator, check):
     ],
 )
 def test_column_names_and_set_output(check):
-    check("GibbsPosteriorSFT", GibbsPosteriorSFT(method="vb", min_ess=50))
+    check("GibbsPosteriorSFT", GibbsPosteriorSFT(n_components=1, min_ess=50))  # these test only names and containers
 
 
 def test_pipeline_clone_and_pickle():
@@ -102,7 +102,7 @@ class Recorder(FitCallback):
 def test_callbacks_see_progress_and_an_interruption_keeps_the_earlier_fit():
     recorder = Recorder()
     model = GibbsPosteriorSFT(random_state=0).set_callbacks(recorder).fit(X)
-    assert list(dict.fromkeys(recorder.tasks)) == ["search", "modes", "importance sampling", "fit"]
+    assert list(dict.fromkeys(recorder.tasks)) == ["search", "modes", "importance sampling", "posterior", "fit"]
     before = model.transform(X)
     with pytest.raises(KeyboardInterrupt):
         model.set_callbacks(Recorder("modes")).fit(np.c_[X, -(X**3)])
