@@ -151,3 +151,10 @@ def test_auto_with_other_settings(rng):
     for settings in {"fixed": {"transition": np.eye(2)}}, {"n_clusters": 2}:
         with pytest.raises(ValueError, match="as a number"):
             TemperedVBMarkov(order="auto", **settings).fit(x)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sticky_chain_of_many_labels_has_order_one(seed):
+    rng = np.random.default_rng(seed)
+    x = np.cumsum((rng.random(3000) > 0.9) * rng.integers(12, size=3000)) % 12
+    assert TemperedVBMarkov(order="auto", model="categorical").fit(x).order_ == 1

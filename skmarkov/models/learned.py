@@ -31,11 +31,15 @@ BIT = float(np.log(2))
 
 
 class Learned(NamedTuple):
-    """Concentrations, the nats that it takes to describe them, and their log probability of the steps left out."""
+    """Concentrations, the nats that it takes to describe them, and their log probability of the steps left out.
+
+    `uncapped_score` is that before the weights were held down for the sake of the intervals.
+    """
 
     prior: Backoff
     price: float
     score: float
+    uncapped_score: float = -np.inf
 
 
 def learn_prior(steps: Tally, rows: Contexts, least: float = 0.0) -> Learned:
@@ -161,7 +165,7 @@ class _Level:
             price += BIT + self.shorter.chain_price() + table_price(self.shorter.words, self.n_labels)
         if weights[_NEARBY]:
             price += table_price(_links(self.words, self.n_labels), self.n_labels)
-        return Learned(self._backoff(weights), price, self.left_out.score(weights))
+        return Learned(self._backoff(weights), price, self.left_out.score(weights), self.left_out.score(self.weights))
 
     def chain_price(self) -> float:
         """Return the code length of the weights of this level and of all shorter ones."""

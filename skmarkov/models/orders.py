@@ -94,13 +94,15 @@ def _needed_depth(trees: Trees) -> int:
 def _best_smoothed(layers: list[Layer], labels: Array) -> tuple[int, float]:
     """Return the order whose learned prior best predicts the steps left out, and that score."""
     best = 0
-    best_score = -np.inf
+    best_score = best_reach = -np.inf
     for order, layer in enumerate(layers):
         flat = Contexts(labels, order, NO_ROWS, {}, Backoff.alike(np.ones(len(labels)), order))
-        score = learn_prior(layer.words, flat).score
-        if is_clearly_better(score, best_score):
+        learned = learn_prior(layer.words, flat)
+        # A longer context leans on the uncapped shorter one, which would otherwise pass for a gain from memory.
+        if is_clearly_better(learned.score, best_reach):
             best = order
-            best_score = score
+            best_score = learned.score
+            best_reach = max(learned.score, learned.uncapped_score)
         elif order >= best + _PATIENCE:
             break
     return best, best_score

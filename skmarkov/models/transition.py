@@ -73,7 +73,7 @@ def with_default(
         steps = informative_counts(steps, bridges, vague, 1.0)
     is_sampled = settings.family == "exact" and (settings.stationary or bridges is not None)
     is_normal = settings.family in ("gaussian", "meanfield")
-    prior, price, score = learn_prior(steps, rows, _LEAST_FOR_NORMALS if is_sampled or is_normal else 0.0)
+    prior, price, score, _ = learn_prior(steps, rows, _LEAST_FOR_NORMALS if is_sampled or is_normal else 0.0)
     if price or len(rows.absorbing):  # half of the list's weight goes to the flat prior with no such state
         price += BIT + subset_price(len(rows.absorbing), n_labels)
     return replace(rows, prior=prior), price + BIT, score
