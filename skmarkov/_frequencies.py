@@ -105,6 +105,10 @@ def read_counts(C: Any, declared: Any) -> tuple[Table, Array, list[Any]]:
             "memory, pass the words to fit as sequences, and their counts as sequence_weight."
         )
     counts = _frequencies(cells.data, "C")
+    if cells.shape[0] > 2 and _ends_in_totals(cells.tocsr()):
+        raise ValueError(
+            "The last row and column of C are the sums of the others, like a crosstab's margins. Drop them."
+        )
     if states is None:
         states = list(range(cells.shape[0]) if declared is None else declared)
     if len(states) != cells.shape[0]:
@@ -113,3 +117,7 @@ def read_counts(C: Any, declared: Any) -> tuple[Table, Array, list[Any]]:
     moves = codes[np.c_[cells.row, cells.col][counts > 0]]
     column = as_column("C", labels, declared=True).take(moves.ravel())
     return Table(Cells([column]), _listed(np.full(len(moves), 2))), counts[counts > 0], states
+
+
+def _ends_in_totals(counts: sparse.csr_array) -> bool:
+    return all(np.allclose(side[:-1].sum(0), side[-1:].sum(0)) for side in (counts, counts.T.tocsr()))

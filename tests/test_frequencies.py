@@ -130,3 +130,9 @@ def test_labelled_values_are_matched_by_name():
     assert_allclose(TemperedVBMarkov(prior={"transition": 1e9 * matrix}).fit(x).transition_matrix_, expected, atol=1e-6)
     row = TemperedVBMarkov(order=2, prior={"transition": matrix.loc["sun"]}).fit(x).predict_proba(["rain", "rain"])[-1]
     assert_allclose(row, [0.2, 0.1, 0.7])
+
+
+def test_the_margins_of_a_crosstab_are_no_state():
+    x = pd.Series(list("aabcbbacca"))
+    with pytest.raises(ValueError, match="margins"):
+        TemperedVBMarkov().fit_counts(pd.crosstab(x.shift(), x, margins=True))
