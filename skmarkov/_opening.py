@@ -1,17 +1,18 @@
 """From the settings and first rows of a `TemperedVBMarkov` to its model, and those that its certificate assumes."""
 
+import warnings
 from numbers import Integral
 from typing import Any
 
 from sklearn.utils import check_scalar
 
 from skmarkov._frequencies import can_repeat, repeated
-from skmarkov._joined import EmissionChain, LabelChain
+from skmarkov._joined import EmissionChain, LabelChain, QueueChain
 from skmarkov._sequences import Table
 from skmarkov._typing import Array
 from skmarkov.bounds.record import Record
 from skmarkov.losses import Loss
-from skmarkov.models import MODELS, CategoricalChain, ChainModel
+from skmarkov.models import MODELS, BirthDeath, CategoricalChain, ChainModel
 from skmarkov.models.base import Settings
 from skmarkov.models.orders import Order, choose_order
 from skmarkov.models.selection import Choice, choose_model
@@ -55,12 +56,30 @@ def choose(estimator: Any, table: Table, weights: Array | None) -> Choice:
         return Choice(model.set_params(**structure))
     if not needs_structure and (estimator.design_ is None or model.takes_covariates):
         return choice
+    if isinstance(model, BirthDeath) and table.elapsed is not None and _suits_a_queue(estimator):
+        return Choice(QueueChain(model.lower, model.upper, estimator.exact), price=choice.price)
     if isinstance(model, CategoricalChain) or (is_auto(estimator.model) and model.has_states):
         words = getattr(model, "states", None), getattr(model, "forbidden", None)
         return Choice(LabelChain(*words, **structure), price=choice.price)
     if table.elapsed is not None:
         raise ValueError(f"{model!r} has no form in continuous time. Set `step` to put the times on a grid.")
-    raise ValueError(f"{model!r} takes no `covariates`, `exact` or `n_clusters`. For labels, set model='categorical'.")
+    if estimator.exact is not None or (estimator.design_ is not None and not model.takes_covariates):
+        raise ValueError(f"{model!r} takes no `covariates` or `exact`. For labels, set model='categorical'.")
+    if len(table.offsets) > 2:
+        raise ValueError(
+            f"{model!r} takes no `n_clusters`. For labels, set model='categorical'. For types of numeric series, use "
+            "GibbsPosteriorSFT('autoregressive', n_components=n, fixed={'transition': numpy.eye(n)})."
+        )
+    warnings.warn("One sequence is of one type, so `n_clusters` has no effect.", UserWarning, stacklevel=5)
+    return choice
+
+
+def _suits_a_queue(estimator: Any) -> bool:
+    """Tell whether a count is a queue: if the user says so, or if it is seen to move by one at every event."""
+    is_plain = estimator.n_clusters == 1 and estimator.design_ is None
+    return is_plain and (
+        not is_auto(estimator.model) or (isinstance(estimator.exact, str) and estimator.exact == "all")
+    )
 
 
 def _choose_family(estimator: Any, table: Table, weights: Array | None) -> Choice:

@@ -165,3 +165,19 @@ def test_a_hidden_fit_finds_how_often_states_are_misread():
 def test_a_model_with_no_continuous_form_asks_for_step(model, X):
     with pytest.raises(ValueError, match="`step`"):
         model.fit(X)
+
+
+def test_a_queue_has_one_rate_up_and_one_down():
+    rates = 0.8 * np.eye(60, k=1) + np.eye(60, k=-1)
+    times, states = history(rates - np.diag(rates.sum(1)), 500, np.random.default_rng(0))
+    X = pd.DataFrame({"time": times, "waiting": states})
+    prior = dict.fromkeys(["birth", "death"], stats.expon())
+    model = TemperedVBMarkov(1, time_column="time", exact="all", prior=prior, model="birth_death").fit(X)
+    busy = np.diff(times) @ (states[:-1] > 0)
+    assert model.posterior_["birth"].mean() == pytest.approx(
+        (1 + np.sum(np.diff(states) > 0)) / (1 + times[-1]), rel=1e-3
+    )
+    assert model.posterior_["death"].mean() == pytest.approx((1 + np.sum(np.diff(states) < 0)) / (1 + busy), rel=1e-3)
+    default = TemperedVBMarkov(time_column="time", exact="all").fit(X)
+    assert covers(default.posterior_["birth"], 0.8) and covers(default.posterior_["death"], 1)
+    assert pickle.loads(pickle.dumps(default)).forecast(X, [1, 5]).proba.shape == (2, len(default.states_))

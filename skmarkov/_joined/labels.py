@@ -43,6 +43,7 @@ class LabelChain(JoinedChain):
     likelihood_kind = "mass"
     has_states = True
     takes_covariates = True
+    shares_rates = False  # whether all the states move at the same rates, and so take one unit of time
 
     def __init__(
         self,
@@ -63,17 +64,24 @@ class LabelChain(JoinedChain):
         settings = self.settings_
         if not settings.order:
             raise ValueError("With covariates, times or clusters, a chain on labels needs order 1 or more.")
-        self.states_ = table.labels(0) if self.states is None else read_states(self.states)
-        self.declared_ = Shift(self.states_, self.forbidden or (), one_sided=not settings.stationary)
+        self.declared_ = self._declared_shift(table)
+        self.states_ = self.declared_.symbols
         values = self._encode(table, training=True)
         potential = self.potential and self.potential.for_prior(self.declared_, settings.prior, settings.fixed)
         self.structure_ = Structure(settings.order, potential, settings.design, n_clusters=self.n_clusters)
-        self.structure_ = self.structure_.timed(self.declared_, self.exact, table.elapsed, values[:, 0])
+        self.structure_ = self.structure_.timed(
+            self.declared_, self.exact, table.elapsed, None if self.shares_rates else values[:, 0]
+        )
         self.shift_ = self.declared_
         dynamics = self._dynamics()
         self.settings_ = settings._replace(order=dynamics.order)
         self.loss_ = Direct()
         self.loss_.prepare(Setting(values, [self.states_], ["state"], self.states_, dynamics.windows))
+
+    def _declared_shift(self, table: Table) -> Shift:
+        """Return the states, and the moves that the settings allow."""
+        states = table.labels(0) if self.states is None else read_states(self.states)
+        return Shift(states, self.forbidden or (), one_sided=not self.settings_.stationary)
 
     def _dynamics(self) -> Dynamics:
         return self.structure_.dynamics(self.shift_, learns_start=not self.settings_.stationary)
@@ -152,7 +160,9 @@ class LabelChain(JoinedChain):
         return self.structure_.describe()
 
     def unpaid(self) -> tuple[str, ...]:
-        states = (f"it has no states but the {len(self.states_):,} seen",) if self.states is None else ()
+        states = (f"it has no states but the {len(self.states_):,} seen",) * (
+            self.states is None and not self.shares_rates
+        )
         visits = (_VISITS,) * (self.structure_.clock is not None)
         absorbing = dict.fromkeys(word[0] for word in self.shift_.forbidden if word not in self.declared_.forbidden)
         absorbs = (f"it never leaves {' or '.join(map(repr, absorbing))}",) * bool(absorbing)

@@ -3,7 +3,7 @@
 from skmarkov import losses, models, parameters, thermo
 from skmarkov._hidden.dynamics import Structure
 from skmarkov._hidden.dynamics.continuous import Clock
-from skmarkov._joined import EmissionChain, LabelChain
+from skmarkov._joined import EmissionChain, LabelChain, QueueChain
 from skmarkov._joined.guards import EmissionGuard, MoveGuard
 from skmarkov._joined.rows import Rows
 from skmarkov._joined.surprises import Surprises
@@ -43,6 +43,7 @@ _INNER = (
     EmissionChain,
     Generator,
     LabelChain,
+    QueueChain,
     Ratios,
     Rows,
     Structure,

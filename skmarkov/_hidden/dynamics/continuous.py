@@ -71,6 +71,13 @@ def _short_span(elapsed: Array) -> float:
     return float(2 ** np.floor(np.log2(np.quantile(spans, 0.25)))) if len(spans) else 0.0
 
 
+def default_rates(shape: Any, unit: Any, dims: tuple[str, ...]) -> Parameter:
+    """Return rates whose prior is worth `shape` moves in one `unit` of time. Its light tail keeps every rate finite."""
+    rates = Distributed(np.shape(shape), stats.gamma(shape, scale=1 / unit), (0.0, np.inf), dims)
+    rates.price = integer_price(np.log2(unit))
+    return rates
+
+
 class ContinuousTime(Dynamics):
     """A chain with the generator ``intensity`` (K, K), at the means of the covariates of `design` if it has any.
 
@@ -90,12 +97,10 @@ class ContinuousTime(Dynamics):
         self._enters = clock.exact[self._cells[1]] & (self._cells[0] != self._cells[1])
 
     def parameters(self) -> dict[str, Parameter]:
-        # The prior is worth about one move in one unit of time, and its light tail keeps every rate finite.
         direct, unit = self.direct, self.clock.unit
         shape = np.maximum(1 / np.maximum(direct.sum(1, keepdims=True), 1), _LEAST_SHAPE) * np.ones(direct.shape)
-        prior = stats.gamma(shape, scale=1 / unit[:, None])
-        rates = Distributed(direct.shape, prior, (0.0, np.inf), ("context", "next symbol"))
-        rates.price = integer_price(np.log2(unit if self.clock.exact.all() else unit[0]))
+        rates = default_rates(shape, unit[:, None] if np.ptp(unit) else unit[0], ("context", "next symbol"))
+        rates.price += self.clock.exact.all() * np.log(2)  # for whether the states' units differ
         return {"intensity": Generator(direct, rates), **self._effects(direct), **super().parameters()}
 
     def narrowed(self, space: ParameterSpace) -> dict[str, Parameter]:
