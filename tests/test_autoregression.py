@@ -276,6 +276,14 @@ def test_covariates_that_determine_each_other_change_no_likelihood(rng):
         assert_allclose(inspection.maximum_likelihood(trapped, every).log_likelihood, coded.record_.supremum())
 
 
+def test_a_difference_of_covariates_too_fine_for_the_moments_leaves_no_bound(rng):
+    start, duration = 1.7e9 + rng.uniform(0, 1e8, 500), rng.exponential(size=500) * (np.arange(500) >= 50)
+    X = np.c_[start, start + duration, 0.7 * duration + rng.normal(size=500)]
+    streamed = TemperedVBMarkov(covariates=[0, 1]).fit(X[:50])
+    assert streamed.risk_bound_ < np.inf
+    assert streamed.partial_fit(X[50:]).record_.supremum() == np.inf
+
+
 def test_covariates_leave_no_stationary_start(rng):
     with pytest.raises(ValueError, match="no invariant law"):
         TemperedVBMarkov(covariates="quarter", initial="stationary").fit(seasonal(rng, 20))

@@ -142,6 +142,15 @@ def test_with_large_values_lost_the_bound_is_about_the_rest_and_says_so():
     assert not model.loss_bound(x).assumptions
 
 
+def test_weights_are_an_assumption_that_repeated_fractions_refute():
+    rng = np.random.default_rng(0)
+    settings = {"n_components": 1, "min_ess": 100, "random_state": 0}
+    counts = GibbsPosteriorSFT("poisson", **settings).fit([rng.poisson(5, (10, 1))], sequence_weight=[50])
+    assert counts.risk_bound_ < np.inf
+    assert "independent sequences" in counts.certificate_.assumptions[-1]
+    assert GibbsPosteriorSFT(**settings).fit([rng.normal(size=(10, 1))], sequence_weight=[50]).risk_bound_ == np.inf
+
+
 def test_the_levels_of_a_covariate_are_an_assumption():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"y": rng.normal(size=200), "dose": rng.random(200), "site": rng.choice(["a", "b"], 200)})

@@ -82,6 +82,8 @@ def renyi_certificate(
         total = _with_one_unknown(record, posterior, averages, risk, claim)
     elif kind == "forecast" and not record.references and (own := record.model.forecast_risk()):
         total = _with_centred_set(record, posterior, averages, own, claim)
+    elif kind == "forecast" and not record.references and record.model.has_states:
+        total = pac_bayes(record, posterior, averages, claim.halved())  # other data may have given it a centred set
     else:
         total = pac_bayes(record, posterior, averages, claim)
     bound = total.nats / n_steps

@@ -10,7 +10,7 @@ from skmarkov._sequences import Table
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Splitter
 from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk
-from skmarkov.models.inputs import FIXED_IN_ADVANCE, check_start, with_inputs
+from skmarkov.models.inputs import FIXED_IN_ADVANCE, check_start, inputs_of, with_inputs
 from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, measure, tempered
 from skmarkov.models.linear_forecasts import Forecaster
 from skmarkov.models.linear_gaps import MAX_WINDOW, BridgedMoments, LinearBridges, Stretches, bridged, open_from
@@ -27,6 +27,7 @@ MAX_STATIONARY_REGRESSORS = 128
 MAX_BRIDGED_PARAMETERS = 64  # of several columns, whose posterior has no closed form once gaps are summed over
 _RESIDUAL_DRAWS = 128
 _COLLINEAR = 1e-7  # the least relative length of a direction that a Gram matrix resolves
+_TIED = 1e-11  # a combination of standardised covariates this small is 0 but for rounding
 _RESOLVED = 1000  # residuals this many times above rounding are known well enough to bound the likelihood
 
 
@@ -82,9 +83,13 @@ class Autoregression(ChainModel):
         spread = inputs.std(0)  # also of an indicator, so that a rare event may have a large effect
         self.scaling_ = self.scaling_._replace(input_centre=inputs.mean(0), input_spread=spread + (spread == 0))
         self.coords_["covariate"] = names
+        self.ties_ = np.eye(1 + len(names))  # the combinations of (1, inputs) that were 0 at every step so far
 
     def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
-        return with_inputs(super().runs(table, cuts, training), table, self.settings_.design)
+        runs = with_inputs(super().runs(table, cuts, training), table, self.settings_.design)
+        if training and self.scaling_.n_inputs and self.ties_.size:
+            self.ties_ = _still_tied(self.ties_, self.scaling_.rows(inputs_of(runs)[runs.steps(self.settings_.order)]))
+        return runs
 
     @property
     def _side(self) -> int:
@@ -226,6 +231,10 @@ class Autoregression(ChainModel):
         ]
 
     def supremum(self, statistics: Moments) -> float:
+        if n_inputs := self.scaling_.n_inputs:
+            sizes = np.linalg.svdvals(statistics.root[:, : 1 + n_inputs])
+            if np.count_nonzero(sizes <= 10 * _COLLINEAR * sizes[0]) > self.ties_.shape[1]:
+                return np.inf  # the truth may use a difference of covariates that the moments do not resolve
         scatter = self._least_scatter(statistics, self.space_)
         n_steps, n_starts = statistics.n_steps, statistics.n_starts
         n_rows = n_steps + n_starts * self.settings_.order
@@ -348,6 +357,12 @@ class Autoregression(ChainModel):
 def _is_regression(moments: Moments) -> bool:
     """Tell whether every row that is scored has a whole context."""
     return not moments.n_starts and not isinstance(moments, BridgedMoments)
+
+
+def _still_tied(ties: Array, rows: Array) -> Array:
+    """Return the combinations of the columns of `ties` that vanish on these rows too."""
+    _, sizes, axes = np.linalg.svd(triangle(np.r_[rows @ ties, np.zeros((ties.shape[1],) * 2)]))
+    return ties @ axes[sizes <= _TIED * np.linalg.norm(rows)].T
 
 
 def _first_seen(column: Array) -> float:
