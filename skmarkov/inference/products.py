@@ -13,7 +13,7 @@ from skmarkov.parameters import Distributed, Parameter, ParameterSpace, Positive
 from skmarkov.parameters.bounded import Interval, StationaryCoefficients
 from skmarkov.parameters.generator import Generator
 
-_MAX_SHEARED = 64
+_MAX_SHEARED = 256
 
 
 @dataclass(frozen=True, eq=False)
