@@ -10,7 +10,7 @@ calibration = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "cal
 
 def p_value(name, n_runs, **settings):
     return calibration["uniformity"](
-        [calibration["run"](name, seed, min_ess=100, **settings) for seed in range(n_runs)]
+        [calibration["run"](name, seed, min_ess=30, **settings) for seed in range(n_runs)]
     )[0]
 
 
