@@ -6,7 +6,8 @@ sizes     how often n_components="auto" finds the truth
 seeds     the slowest seed's time over the fastest's, and the spread of log Z
 spare     1 to 8 states on two-state data, against hmmlearn's ten starts for each
 labels    the time of fits with many labels
-against_nuts  effective draws a second for the worst parameter, against NUTS
+against_nuts
+          effective draws a second for the worst parameter, against NUTS
 """
 
 import logging

@@ -17,6 +17,9 @@ _ALIKE = 0.5  # the log ratio of two numbers of rows within which the guide stil
 _DRAWS_FOR_A_COORDINATE = 30  # before a block's own draws replace its curvature
 _ACCEPTANCE = 0.3
 _NEWTON_STEPS = 3
+_LARGE = 20  # coordinates in a block
+_PAIRS = 12  # of opposite points, over which a large block's gradient is averaged
+_SHORT_STRIDE = 0.5  # of one step in three, which frees a chain from where the guide is too thin
 
 
 class Blocks:
@@ -72,6 +75,11 @@ class Blocks:
             step = self.root @ (self.root.T @ stencil.gradient(terms, self.centre))
             before, after = terms(np.array([self.centre, self.centre + step])) @ self.enters
             self.centre = np.where((after > before)[self.block], self.centre + step, self.centre)
+        if self.sizes.max() > _LARGE:  # its mean is far from its mode, and its draws will be too few to show where
+            offsets = self.rng.standard_normal((_PAIRS, len(point))) @ self.root.T
+            slopes = [stencil.gradient(terms, self.centre + offset) for offset in np.r_[offsets, -offsets]]
+            step = np.clip(np.nan_to_num(self.root.T @ np.mean(slopes, axis=0)), -1, 1)
+            self.centre = self.centre + (self.sizes > _LARGE)[self.block] * (self.root @ step)
 
     def _shape(self, own: Array, root: Array) -> None:
         self.root[np.ix_(own, own)] = root
@@ -138,16 +146,18 @@ class Blocks:
         luck = self.rng.random(n_rows.shape)
         is_fresh = self.has_own_prior & (luck < np.where(n_rows == 0, 1.0, 0.3 * (n_rows < _FEW_ROWS)))
         is_alike = abs(np.log((self.use + 1) / (n_rows + 1))) < _ALIKE
-        return ~is_fresh & (luck > np.where(is_alike, 0.2, 0.8)), is_fresh
+        walks = np.where(self.sizes > _LARGE, 0.05, 0.2)  # a random walk hardly moves a large block
+        return ~is_fresh & (luck > np.where(is_alike, walks, 0.8)), is_fresh
 
     def _propose(self, points: Array, use: Array, is_guided: Array, is_fresh: Array) -> tuple[Array, Array]:
         """Return candidates (m, d), and the log ratio (m, blocks) of the guide's density before to that after."""
         white = (points - self.centre) @ self.whitening.T
         # A Student-t is a normal with a random scale. Given that scale, an autoregressive step keeps the normal.
         chi_squares = self.rng.chisquare(self.dfs + self.sizes, is_guided.shape)
-        guided = self.strides * np.sqrt((self.dfs + white**2 @ self.members) / chi_squares)
+        strides = self.strides * np.where(self.rng.random(is_guided.shape) < 1 / 3, _SHORT_STRIDE, 1.0)
+        guided = strides * np.sqrt((self.dfs + white**2 @ self.members) / chi_squares)
         walked = 2.4 / np.sqrt(self.sizes) * self.widening(use) * 0.15 ** self.rng.random(is_guided.shape)
-        kept = np.where(is_guided, np.sqrt(1 - self.strides**2), 1.0)
+        kept = np.where(is_guided, np.sqrt(1 - strides**2), 1.0)
         noise = np.where(is_guided, guided, walked)[:, self.block] * self.rng.standard_normal(points.shape)
         moved = kept[:, self.block] * white + noise
         candidates = points + (moved - white) @ self.root.T
