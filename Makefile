@@ -25,15 +25,25 @@ wheel: $(VENV)/has-test
 bench: $(VENV)/has-bench
 	$(BIN)/python benchmarks/peers.py --one-core
 	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/applied.py
+	$(BIN)/python benchmarks/series.py
+	$(BIN)/python benchmarks/assumption_speed.py
+	$(BIN)/python benchmarks/large_chains.py
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/held_out.py
 
-calibration: $(VENV)/has-test
+calibration: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python benchmarks/calibration.py
+	$(BIN)/python benchmarks/transitions.py
+	$(BIN)/python benchmarks/search.py held-out
 
 coverage: $(VENV)/has-test
 	$(BIN)/python benchmarks/certificates.py
+	$(BIN)/python benchmarks/certificates_in_time.py
+	$(BIN)/python benchmarks/forecast_bound.py
+	$(BIN)/python benchmarks/assumption.py
+	$(BIN)/python benchmarks/comparison.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -44,7 +44,7 @@ def check_parameters(space: ParameterSpace, n_edges: int, min_ess: int) -> None:
     if tied > (most := int(np.sqrt(MAX_CURVATURE / max(n_others, 1)))):
         raise ValueError(
             f"Each symbol's loss has {tied:,} parameters; with {n_others:,} in all, the limit is {most:,}. Use "
-            " fewer columns (as from PCA) or lags, or use a diagonal covariance."
+            "fewer columns (as from PCA) or lags, or use a diagonal covariance."
         )
     if space.size and min_ess > (most := MAX_STORED // max(n_edges, sum(own.fixed.size for own in space.values()))):
         raise ValueError(f"For a model of this size, the limit on min_ess is {most:,}. Lower it, or shrink the model.")
