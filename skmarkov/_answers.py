@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from skmarkov._checks import check_count
-from skmarkov._hidden.horizon import Horizon
-from skmarkov._sequences import Table
+from skmarkov._core.horizon import Horizon
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.posterior import Marginal
 
@@ -24,7 +24,7 @@ class TransitionAnswers(ABC):
         """Return the square matrix of each draw, at some covariates (P,)."""
 
     @abstractmethod
-    def _cluster_proba(self, table: Table) -> Array: ...
+    def _cluster_proba(self, table: Sequences) -> Array: ...
 
     def transition_at(self: Any, covariates: Any = None, elapsed: float | None = None) -> Marginal:
         """Return the posterior of the square transition matrix, at some covariates and over some span.
@@ -76,7 +76,7 @@ class TransitionAnswers(ABC):
         if covariates is not None and self.design_ is None and not self._loss_inputs():
             raise ValueError("This model was fitted without `covariates`, so it takes none here.")
 
-    def _covariates(self: Any, table: Table) -> Array | None:
+    def _covariates(self: Any, table: Sequences) -> Array | None:
         return None if self.design_ is None else self.design_.encode(table.covariates)
 
     @property

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skmarkov._callbacks import CallbackSupportMixin, start_report
 from skmarkov._checks import check_number
-from skmarkov._sequences import Table, holds_several, read
+from skmarkov._sequences import Sequences, holds_several, read
 from skmarkov._sequences.design import Design
 from skmarkov._storage import Stored
 from skmarkov._typing import Array, Seed
@@ -80,12 +80,12 @@ class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
         return self._loss_bound(self._read(X), held_out)
 
     @abstractmethod
-    def _score_steps(self, table: Table) -> Array: ...
+    def _score_steps(self, table: Sequences) -> Array: ...
 
     @abstractmethod
-    def _loss_bound(self, table: Table, held_out: bool) -> Certificate: ...
+    def _loss_bound(self, table: Sequences, held_out: bool) -> Certificate: ...
 
-    def _read(self, X: Any, reset: bool = False) -> Table:
+    def _read(self, X: Any, reset: bool = False) -> Sequences:
         """Read `X`, and record its columns or check them against the fit."""
         if not reset:
             check_is_fitted(self)
@@ -95,7 +95,7 @@ class SequenceEstimator(Stored, CallbackSupportMixin, BaseEstimator, ABC):
             self.design_ = Design.of(table.covariates)
         return table
 
-    def _table(self, X: Any) -> Table:
+    def _table(self, X: Any) -> Sequences:
         sees_every_event = isinstance(self.exact, str) and self.exact == "all"
         roles = self.sequence_column, self.covariates, self.time_column, self.step
         return read(X, *roles, inputs=self._loss_inputs(), allows_ties=sees_every_event)
@@ -152,7 +152,7 @@ class _Transforming(ABC):
     """Stands before `_Framing`, since `set_output` would put a whole list of sequences in one frame."""
 
     @abstractmethod
-    def _transform(self, table: Table) -> Array: ...
+    def _transform(self, table: Sequences) -> Array: ...
 
     def transform(self: Any, X: Any) -> Any:
         """Return the probability of each symbol at each row given the rows so far, averaged over the posterior.

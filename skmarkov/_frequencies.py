@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from skmarkov._checks import check_numbers
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.cells import Cells
 from skmarkov._sequences.columns import Labels, as_column
 from skmarkov._sequences.labelled import square
-from skmarkov._sequences.table import Layout
+from skmarkov._sequences.sequences import Layout
 from skmarkov._typing import Array
 from skmarkov.models.runs import Runs
 
@@ -18,7 +18,7 @@ _MOST_REPEATED = 20_000_000  # numbers
 _MOST_WEIGHT = 2.0**53  # in all; up to here whole numbers add exactly
 
 
-def read_weights(sequence_weight: Any, table: Table) -> tuple[Table, Array]:
+def read_weights(sequence_weight: Any, table: Sequences) -> tuple[Sequences, Array]:
     """Return the sequences whose weight is not 0, and their weights."""
     n_sequences = len(table.offsets) - 1
     weights = _frequencies(sequence_weight, "sequence_weight")
@@ -32,7 +32,7 @@ def read_weights(sequence_weight: Any, table: Table) -> tuple[Table, Array]:
     return (table, weights) if weights.all() else (_take(table, np.flatnonzero(weights)), weights[weights > 0])
 
 
-def _one_for_each_sequence(per_row: Table) -> Array:
+def _one_for_each_sequence(per_row: Sequences) -> Array:
     weights = _frequencies(per_row.numbers()[:, 0], "sequence_weight")
     firsts = weights[per_row.offsets[:-1]]
     if np.any(weights != firsts.repeat(np.diff(per_row.offsets))):
@@ -53,12 +53,12 @@ def _frequencies(values: Any, name: str) -> Array:
     return numbers if np.any(numbers % 1) else numbers.astype(np.int64)
 
 
-def _take(table: Table, sequences: Array) -> Table:
+def _take(table: Sequences, sequences: Array) -> Sequences:
     starts = table.offsets[sequences]
     stops = table.offsets[sequences + 1]
     rows = Runs.rows(starts, stops)
     columns = [column.take(rows) for column in table.columns]
-    taken = Table(Cells([_without_unused(column) for column in columns], table.names), _listed(stops - starts))
+    taken = Sequences(Cells([_without_unused(column) for column in columns], table.names), _listed(stops - starts))
     taken.covariates, taken.known = (part and _take(part, sequences) for part in (table.covariates, table.known))
     taken.times, taken.elapsed = (None if part is None else part[rows] for part in (table.times, table.elapsed))
     return taken
@@ -76,16 +76,16 @@ def _listed(lengths: Array) -> Layout:
     return Layout(np.append(0, np.cumsum(lengths)), "list")
 
 
-def can_repeat(table: Table, weights: Array) -> bool:
+def can_repeat(table: Sequences, weights: Array) -> bool:
     """Tell whether the weights are whole, and small enough to write every sequence out that often."""
     return weights.dtype.kind == "i" and _n_repeated(table, weights) <= _MOST_REPEATED
 
 
-def _n_repeated(table: Table, weights: Array) -> int:
+def _n_repeated(table: Sequences, weights: Array) -> int:
     return int(weights @ np.diff(table.offsets).astype(float)) * table.n_columns
 
 
-def repeated(table: Table, weights: Array, rng: np.random.Generator | None = None) -> Table:
+def repeated(table: Sequences, weights: Array, rng: np.random.Generator | None = None) -> Sequences:
     """Write each sequence out as often as it occurred; with `rng`, in a random order."""
     remedy = "Only TemperedVBMarkov with model='categorical' and a number for alpha takes any weights."
     if weights.dtype.kind != "i":
@@ -95,7 +95,7 @@ def repeated(table: Table, weights: Array, rng: np.random.Generator | None = Non
     return _take(table, sequences if rng is None else rng.permutation(sequences))
 
 
-def read_counts(C: Any, declared: Any) -> tuple[Table, Array, list[Any]]:
+def read_counts(C: Any, declared: Any) -> tuple[Sequences, Array, list[Any]]:
     """Return a sequence of two rows for each move that `C` counts, their weights, and the states of `C`."""
     matrix, states = square(C, "C", fill=0)
     cells = sparse.coo_array(matrix if sparse.issparse(matrix) else np.atleast_2d(_frequencies(matrix, "C")))
@@ -116,7 +116,7 @@ def read_counts(C: Any, declared: Any) -> tuple[Table, Array, list[Any]]:
     labels, codes = np.unique(states, return_inverse=True)
     moves = codes[np.c_[cells.row, cells.col][counts > 0]]
     column = as_column("C", labels, declared=True).take(moves.ravel())
-    return Table(Cells([column]), _listed(np.full(len(moves), 2))), counts[counts > 0], states
+    return Sequences(Cells([column]), _listed(np.full(len(moves), 2))), counts[counts > 0], states
 
 
 def _ends_in_totals(counts: sparse.csr_array) -> bool:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skmarkov._core.observations import Observations
 from skmarkov._hidden import settings
-from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array
 from skmarkov.bounds import Certificate, loss_certificate
 from skmarkov.losses import ByColumns, Loss, Regression

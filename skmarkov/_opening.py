@@ -8,12 +8,12 @@ from sklearn.utils import check_scalar
 
 from skmarkov._frequencies import can_repeat, repeated
 from skmarkov._joined import EmissionChain, LabelChain, QueueChain
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array
 from skmarkov.bounds.record import Record
 from skmarkov.losses import Loss
 from skmarkov.models import MODELS, BirthDeath, CategoricalChain, ChainModel
-from skmarkov.models.base import Settings
+from skmarkov.models.base import ChainOptions
 from skmarkov.models.orders import Order, choose_order
 from skmarkov.models.selection import Choice, choose_model
 from skmarkov.thermo import PotentialFamily
@@ -39,14 +39,14 @@ def is_auto(setting: Any) -> bool:
     return isinstance(setting, str) and setting == "auto"
 
 
-def _settings(estimator: Any) -> Settings:
+def _settings(estimator: Any) -> ChainOptions:
     """Return what the estimator asks of its model; at order 1 while the order is still to be chosen."""
     order = 1 if is_auto(estimator.order) else int(estimator.order)
     is_stationary = estimator.initial == "stationary"
-    return Settings(order, is_stationary, estimator.prior, estimator.fixed, estimator.family, estimator.design_)
+    return ChainOptions(order, is_stationary, estimator.prior, estimator.fixed, estimator.family, estimator.design_)
 
 
-def choose(estimator: Any, table: Table, weights: Array | None) -> Choice:
+def choose(estimator: Any, table: Sequences, weights: Array | None) -> Choice:
     """Return the model for these first rows, with the covariates, times and clusters that the estimator asks for."""
     choice = _choose_family(estimator, table, weights)
     model = choice.model
@@ -82,7 +82,7 @@ def _suits_a_queue(estimator: Any) -> bool:
     )
 
 
-def _choose_family(estimator: Any, table: Table, weights: Array | None) -> Choice:
+def _choose_family(estimator: Any, table: Sequences, weights: Array | None) -> Choice:
     if not is_auto(estimator.model):
         return Choice(as_model(estimator.model, "model", "auto"))
     if weights is None or table.kinds != ("integer",):
@@ -92,7 +92,7 @@ def _choose_family(estimator: Any, table: Table, weights: Array | None) -> Choic
     return Choice(CategoricalChain())  # no other model takes such weights
 
 
-def open_record(estimator: Any, choice: Choice, table: Table, weights: Array | None) -> Record:
+def open_record(estimator: Any, choice: Choice, table: Sequences, weights: Array | None) -> Record:
     """Set the model up for data like `table`, with no rows yet."""
     if weights is not None and not choice.model.takes_weights:
         table = repeated(table, weights)
@@ -110,7 +110,7 @@ def open_record(estimator: Any, choice: Choice, table: Table, weights: Array | N
         reference = chosen.assumes
     model = chosen.model.prepare(table, settings._replace(order=chosen.order))
     price = choice.price + chosen.price
-    plain = Settings(chosen.order, design=settings.design)
+    plain = ChainOptions(chosen.order, design=settings.design)
     if reference is None:
         return Record(
             model, tuple(rival.prepare(table, plain) for rival in choice.rivals), price, order_price=chosen.price

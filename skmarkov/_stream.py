@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skmarkov._checks import check_numbers
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.cells import Cells
 from skmarkov._sequences.clock import MAX_SKIPPED
 from skmarkov._sequences.columns import MISSING, Column, Labels, Numbers, as_column
-from skmarkov._sequences.table import Layout
+from skmarkov._sequences.sequences import Layout
 from skmarkov._sequences.times import within
 from skmarkov._typing import Array
 from skmarkov.models.runs import Cuts, Runs
@@ -58,7 +58,7 @@ class Tails:
         starts = self.offsets[positions]
         return Runs.rows(starts, starts + lengths), lengths
 
-    def join(self, table: Table, ids: Array | None) -> tuple[Table, Cuts]:
+    def join(self, table: Sequences, ids: Array | None) -> tuple[Sequences, Cuts]:
         """Put each sequence's tail, and any steps skipped since, before its new rows. Those without `ids` are new."""
         if ids is None or not len(self.ids) or (known := self._positions(ids)).max() < 0:
             return table, Cuts(table.offsets)
@@ -79,7 +79,7 @@ class Tails:
             _add_times(joined, table, places, times + beyond, (was_skipped > 0) | (beyond > 0))
         return joined, Cuts(offsets, carried, np.append(self.is_whole, True)[known])
 
-    def _n_skipped(self, table: Table, known: Array) -> Array:
+    def _n_skipped(self, table: Sequences, known: Array) -> Array:
         """Check that each known sequence goes on at a later time; return how many steps of a grid it has skipped."""
         if self.clock is None or table.times is None:
             return np.zeros(len(known), np.intp)
@@ -93,7 +93,7 @@ class Tails:
         check_numbers(int(steps.sum()) - len(steps), "Too many steps have no row. Take a larger `step`.", MAX_SKIPPED)
         return steps.astype(np.intp) - 1
 
-    def after(self, table: Table, cuts: Cuts, ids: Array, firsts: Array) -> "Tails":
+    def after(self, table: Sequences, cuts: Cuts, ids: Array, firsts: Array) -> "Tails":
         """Return the tails after the rows of a joined table, of whose sequences the rows from `firsts` on are kept."""
         starts = np.maximum(firsts, table.offsets[:-1])
         kept = Runs.rows(starts, table.offsets[1:])
@@ -118,18 +118,18 @@ class Tails:
         )
 
 
-def _refuse(table: Table, is_wrong: Array, fault: str, remedy: str) -> None:
+def _refuse(table: Sequences, is_wrong: Array, fault: str, remedy: str) -> None:
     if is_wrong.any():
         where = table.layout.describe(table.layout.source(table.offsets[is_wrong.argmax()]))
         raise ValueError(f"The time in {where} {fault} the last one that its sequence had in an earlier call. {remedy}")
 
 
-def _with_heads(table: Table, heads: Array, places: Array, offsets: Array) -> Table:
+def _with_heads(table: Sequences, heads: Array, places: Array, offsets: Array) -> Sequences:
     columns = [_insert(column, places, heads[:, j]) for j, column in enumerate(table.columns)]
-    return Table(Cells(columns, table.names), Layout(offsets))
+    return Sequences(Cells(columns, table.names), Layout(offsets))
 
 
-def _add_times(joined: Table, table: Table, places: Array, times: Array, is_skipped: Array) -> None:
+def _add_times(joined: Sequences, table: Sequences, places: Array, times: Array, is_skipped: Array) -> None:
     """Give a joined table the times of its heads and of the new rows, and mark its skipped steps."""
     joined.times = np.insert(np.asarray(table.times), places, times)
     if table.elapsed is not None:

@@ -15,16 +15,17 @@ from skmarkov._answers import TransitionAnswers
 from skmarkov._base import SequenceTransformer
 from skmarkov._callbacks import with_callbacks
 from skmarkov._checks import check_count, check_number, check_option
+from skmarkov._core import capacity
+from skmarkov._core.dynamics import Dynamics, Structure
+from skmarkov._core.filtering import filter_on
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
+from skmarkov._core.predictor import Predictor
 from skmarkov._frequencies import read_weights, repeated
-from skmarkov._hidden import capacity, methods, settings, sizes
-from skmarkov._hidden.dynamics import Dynamics, Structure
-from skmarkov._hidden.filtering import filter_on
+from skmarkov._hidden import methods, settings, sizes
 from skmarkov._hidden.job import Fit, Job, Report
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.predictor import Predictor
 from skmarkov._loss_bounds import hidden_loss_bound, with_repeats
-from skmarkov._sequences import Table, holds_several
+from skmarkov._sequences import Sequences, holds_several
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.bounds import Certificate
 from skmarkov.losses import Bernoulli, Loss, Multinomial, Setting
@@ -239,12 +240,12 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
                 warnings.warn(fit.trouble, ConvergenceWarning, stacklevel=3)
         return self
 
-    def _job(self, model: HiddenModel, data: Observations, rng: np.random.Generator, report: Report) -> Job:
+    def _job(self, model: JointModel, data: Observations, rng: np.random.Generator, report: Report) -> Job:
         is_label = np.array([labels is not None for labels in self._labels_])
         return Job(model, data, is_label, self.min_ess, rng, report)
 
     def _choose_size(
-        self, table: Table, known: Table | None, rng: np.random.Generator, report: Report
+        self, table: Sequences, known: Sequences | None, rng: np.random.Generator, report: Report
     ) -> dict[int, float]:
         """Set `n_components_` to the best number of symbols, and return log Z for each that was tried."""
         if settings.choose_loss(self.loss, table, set()).observes_symbols:
@@ -277,7 +278,7 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
                 f"thermo.Custom(function, priors, depth). Got {self.potential!r}."
             )
 
-    def _set_up(self, table: Table, known: Table | None) -> tuple[HiddenModel, Observations]:
+    def _set_up(self, table: Sequences, known: Sequences | None) -> tuple[JointModel, Observations]:
         """Turn the settings into objects, and the table into observations."""
         self.loss_ = settings.choose_loss(self.loss, table, settings.given_names(self.prior, self.fixed))
         settings.widen_labels(self.loss_, table, self.prior, self.fixed)
@@ -302,14 +303,14 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         coords = dynamics.coords() | self.loss_.coords_
         space = dynamics.space(own, self.prior, self.fixed, coords)
         codes = None if known is None else settings.known_codes(known, self.shift_)
-        model = HiddenModel(dynamics, self.loss_, self.beta, space, self.n_jobs)
+        model = JointModel(dynamics, self.loss_, self.beta, space, self.n_jobs)
         capacity.check_parameters(space, len(dynamics.edge), self.min_ess)
         settings.check_start(model)
         data = Observations.of(values, table.offsets, self.loss_, codes)._replace(**self._inputs(table))
         data.count_used()
         return model, data
 
-    def _set_up_dynamics(self, symbols: Any, table: Table) -> Dynamics:
+    def _set_up_dynamics(self, symbols: Any, table: Sequences) -> Dynamics:
         """Build the shift and its measures, with a start of their own if they need one."""
         self.shift_ = settings.make_shift(symbols, self.forbidden, self.initial)
         potential = None if self.potential is None else self.potential.for_prior(self.shift_, self.prior, self.fixed)
@@ -347,16 +348,16 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
     def _dynamics_(self) -> Dynamics:
         return self._make_dynamics()
 
-    def _model(self, length: int = 1) -> HiddenModel:
+    def _model(self, length: int = 1) -> JointModel:
         """Return the fitted model, whose states hold at least `length` symbols."""
         check_is_fitted(self, "posterior_")
         dynamics = self._dynamics_ if length == 1 else self._make_dynamics(length)
-        return HiddenModel(dynamics, self.loss_, self._beta_, self.posterior_.prior, self.n_jobs)
+        return JointModel(dynamics, self.loss_, self._beta_, self.posterior_.prior, self.n_jobs)
 
-    def _predictor(self, model: HiddenModel | None = None) -> Predictor:
+    def _predictor(self, model: JointModel | None = None) -> Predictor:
         return Predictor(model or self._model(), self.predictive_draws_.draws, self.predictive_draws_.weights)
 
-    def _values(self, table: Table) -> Array:
+    def _values(self, table: Sequences) -> Array:
         for column in self.loss_.closed_columns():
             if unseen := table.unseen(column, self._labels_[column]):
                 raise ValueError(f"X holds the label {unseen[0]!r}, which is not among the loss's `labels`.")
@@ -368,22 +369,22 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
     def _loss_inputs(self) -> list[Any]:
         return self.loss.inputs if isinstance(self.loss, Loss) else []
 
-    def _observe(self, table: Table) -> Observations:
+    def _observe(self, table: Sequences) -> Observations:
         return Observations.of(self._values(table), table.offsets, self.loss_)._replace(**self._inputs(table))
 
-    def _inputs(self, table: Table) -> dict[str, Any]:
+    def _inputs(self, table: Sequences) -> dict[str, Any]:
         return {"covariates": self._covariates(table), "elapsed": table.elapsed}
 
     def _matrices(self, draws: Draws, covariates: Array | None, elapsed: float | None) -> Array:
         return self._dynamics_.matrix_at(draws, covariates, elapsed)
 
-    def _cluster_proba(self, table: Table) -> Array:
+    def _cluster_proba(self, table: Sequences) -> Array:
         return self._predictor().clusters(self._observe(table))
 
-    def _loss_bound(self, table: Table, held_out: bool) -> Certificate:
+    def _loss_bound(self, table: Sequences, held_out: bool) -> Certificate:
         return hidden_loss_bound(self, self._observe(table), held_out)
 
-    def _score_steps(self, table: Table) -> Array:
+    def _score_steps(self, table: Sequences) -> Array:
         return self._predictor().scores(self._observe(table))
 
     @property
@@ -431,7 +432,7 @@ class GibbsPosteriorSFT(TransitionAnswers, SequenceTransformer):  # type: ignore
         table = self._read(X)
         return table.restore(self._predictor().smoothed(self._observe(table)))
 
-    def _transform(self, table: Table) -> Array:
+    def _transform(self, table: Sequences) -> Array:
         return self._predictor().filtered(self._observe(table))[0]
 
     def filter(self, X: Any, state: Bunch | None = None) -> tuple[Array, Bunch]:

@@ -12,13 +12,13 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from skmarkov._checks import check_count, check_number, check_numbers
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
+from skmarkov._core.predictor import Predictor
 from skmarkov._draws import n_draws, take
 from skmarkov._hidden.mode import posterior_mode
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.predictor import Predictor
 from skmarkov._recursions import Recursion
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.gibbs import GibbsPosteriorSFT
 
@@ -28,9 +28,9 @@ __all__ = ["anneal", "ground_state", "joint_word_law", "map_estimate", "minimize
 class _View(NamedTuple):
     """Some data as a fit reads them, with its model, its predictor, and the check that completes parameters."""
 
-    table: Table
+    table: Sequences
     data: Observations
-    model: HiddenModel
+    model: JointModel
     predictor: Predictor
     complete: Callable[[Mapping[str, Any]], Draws]
 
@@ -273,7 +273,7 @@ def joint_word_law(estimator: GibbsPosteriorSFT, X: Any, length: int = 1, bins: 
     )
 
 
-def _cells(table: Table, column: int, bins: ArrayLike | None) -> tuple[Array, Array]:
+def _cells(table: Sequences, column: int, bins: ArrayLike | None) -> tuple[Array, Array]:
     """Return the cell (n,) of each row, -1 if it is missing, and what each cell is called."""
     labels = table.labels(column)
     codes = table.codes(column, labels)

@@ -22,7 +22,7 @@ from skmarkov._frequencies import read_counts, read_weights, repeated
 from skmarkov._joined import JoinedChain
 from skmarkov._loss_bounds import observed_loss_bound
 from skmarkov._opening import MAX_ORDER, as_model, choose, is_auto, open_record
-from skmarkov._sequences import Table, holds_several
+from skmarkov._sequences import Sequences, holds_several
 from skmarkov._stream import Tails
 from skmarkov._typing import Array, Draws, Seed
 from skmarkov.bounds import Certificate
@@ -282,7 +282,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
             self._open(choose(self, table, weights), table, weights)
         self._add(table, _ids(X, table) if weights is None else None, weights, report)
 
-    def _add(self, table: Table, ids: Array | None, weights: Array | None, report: Callable[[str], None]) -> None:
+    def _add(self, table: Sequences, ids: Array | None, weights: Array | None, report: Callable[[str], None]) -> None:
         """Add rows to the record, and update the posterior."""
         has_copies = weights is not None and bool(weights.max() > 1)
         if weights is not None and not all(
@@ -327,7 +327,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
             if not isinstance(given := getattr(self, name), dict | None):
                 raise TypeError(f"`{name}` must be a dict keyed by the names of parameters; got {given!r}.")
 
-    def _open(self, choice: Choice, table: Table, weights: Array | None) -> None:
+    def _open(self, choice: Choice, table: Sequences, weights: Array | None) -> None:
         self.record_ = open_record(self, choice, table, weights)
         self.tails_ = Tails.empty(table.n_columns)
 
@@ -373,7 +373,7 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
         check_is_fitted(self)
         return self.model_
 
-    def _runs(self, table: Table) -> Runs:
+    def _runs(self, table: Sequences) -> Runs:
         return self.model_.runs(table, Cuts(table.offsets))
 
     def predict(self, X: Any) -> Any:
@@ -456,15 +456,15 @@ class TemperedVBMarkov(TransitionAnswers, SequenceEstimator):
             return self.model_.matrices(draws, covariates, elapsed)
         return matrix_power(square_matrix(draws["transition"], self.contexts_, self.states_), elapsed)
 
-    def _cluster_proba(self, table: Table) -> Array:
+    def _cluster_proba(self, table: Sequences) -> Array:
         if not isinstance(self.model_, JoinedChain):
             return np.ones((len(table.offsets) - 1, 1))
         return self.model_.averaged(self.posterior_).clusters(self.model_.runs(table, Cuts(table.offsets)).data)
 
-    def _score_steps(self, table: Table) -> Array:
+    def _score_steps(self, table: Sequences) -> Array:
         return self.model_.score_steps(self.posterior_, self._runs(table))
 
-    def _loss_bound(self, table: Table, held_out: bool) -> Certificate:
+    def _loss_bound(self, table: Sequences, held_out: bool) -> Certificate:
         return observed_loss_bound(self, self._runs(table), held_out)
 
 
@@ -476,7 +476,7 @@ def _cheapest(record: Record, posterior: TemperedPosterior, averages: Averages) 
     return averages, price
 
 
-def _ids(X: Any, table: Table) -> Array | None:
+def _ids(X: Any, table: Sequences) -> Array | None:
     """Name the sequences of `X` for a later call to continue, unless they came as a list."""
     if table.ids is not None:
         return table.ids

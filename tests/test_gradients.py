@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from skmarkov import GibbsPosteriorSFT, losses, thermo
-from skmarkov._hidden import gradients
-from skmarkov._hidden.gradients import Gradient
+from skmarkov._core import gradients
+from skmarkov._core.gradients import Gradient
 from skmarkov.inference.modes import find_modes
 
 X, STATES = regimes(80)

@@ -15,6 +15,7 @@ LAYERS = [
     "_callbacks _checks _compiled _draws _marginals _recursions _sequences _typing parameters",
     "chains forecast losses models posterior thermo",
     "bounds inference",
+    "_core",
     "_answers _base _opening _frequencies _stream _joined _hidden _loss_bounds _storage gibbs tempered",
     "__init__ datasets inspection limits plot",
 ]

@@ -209,7 +209,7 @@ def test_the_order_of_sequences_does_not_matter(case, data):
 
 @given(cases(observed=[]))
 def test_the_number_of_workers_does_not_matter(case):
-    with mock.patch("skmarkov._hidden.model._PARALLEL_WORK", 0):
+    with mock.patch("skmarkov._core.model._PARALLEL_WORK", 0):
         assert_equal(answers(case.fit(n_jobs=2), case.sequences), answers(case.fit(), case.sequences))
 
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from skmarkov._core.gradients import Gradient
+from skmarkov._core.model import JointModel
 from skmarkov._draws import take
-from skmarkov._hidden.gradients import Gradient
 from skmarkov._hidden.job import Fit, Job, Kept
 from skmarkov._hidden.laplace import Normal, fit_normal
-from skmarkov._hidden.model import HiddenModel
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._typing import Array
 from skmarkov.inference.evidence import Evidence
@@ -43,7 +43,7 @@ def approximate(job: Job, symmetry: Symmetry, start: Array) -> Fit | None:
     return Fit("vb", draws, weights, kept, evidence, float(len(points)), normal.n_iter, elbo=elbo)
 
 
-def _with_flat_rows(model: HiddenModel) -> HiddenModel:
+def _with_flat_rows(model: JointModel) -> JointModel:
     """Return the model without the priors that tie all rows together, which on long data hardly bend the density."""
     flat = {
         name: own.with_prior(1.0).with_fixed(own.fixed) if isinstance(own, LearnedSimplex) else own

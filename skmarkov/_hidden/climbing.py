@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmarkov._core.model import Expectations, JointModel
+from skmarkov._core.observations import Observations
+from skmarkov._core.seen_types import set_aside_types
 from skmarkov._draws import take
-from skmarkov._hidden.model import Expectations, HiddenModel
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.seen_types import set_aside_types
 from skmarkov._recursions import Recursion
 from skmarkov._typing import Array, Draws
 from skmarkov.inference.modes import find_modes
@@ -81,7 +81,7 @@ class _Ascent:
 class Climbing:
     """Takes EM steps. `estimated` names the parameters that it has had a step for."""
 
-    def __init__(self, model: HiddenModel, report: Callable[[str], bool | None]) -> None:
+    def __init__(self, model: JointModel, report: Callable[[str], bool | None]) -> None:
         self.model = model
         self.space = model.space
         self.report = report

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
+from skmarkov._core.seen_types import set_aside_types
 from skmarkov._draws import n_draws, take
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.seen_types import set_aside_types
 from skmarkov._recursions import tallies
 from skmarkov._typing import Array, Draws
 from skmarkov.inference.separable import Terms
@@ -47,7 +47,7 @@ class WeightedRows(NamedTuple):
 class Completion:
     """Splits the parameters into the `conjugate` ones, which paths reduce to counts, and the `rest`."""
 
-    def __init__(self, model: HiddenModel, data: Observations, rng: np.random.Generator) -> None:
+    def __init__(self, model: JointModel, data: Observations, rng: np.random.Generator) -> None:
         self.model = model
         self.data = data
         self.rng = rng

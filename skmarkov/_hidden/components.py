@@ -11,15 +11,15 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import gammaln
 
+from skmarkov._core.model import JointModel
 from skmarkov._hidden.job import Fit
-from skmarkov._hidden.model import HiddenModel
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Circular, ParameterSpace
 
 _ROUNDS = 3  # of matching the draws to the centres, and measuring the centres again
 
 
-def order_components(fit: Fit, model: HiddenModel) -> Fit:
+def order_components(fit: Fit, model: JointModel) -> Fit:
     """Return the fit with interchangeable components in one order in all its draws, and the evidence of all orders."""
     draws = dict(fit.draws)
     log_partition = fit.evidence.value

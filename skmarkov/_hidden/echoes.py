@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from skmarkov._hidden.model import HiddenModel
+from skmarkov._core.model import JointModel
 from skmarkov._typing import Array, Draws
 from skmarkov.losses import Custom, Observed
 from skmarkov.parameters import Circular, Entrywise
@@ -16,14 +16,14 @@ _NUDGE = 0.7
 _MAX_COORDINATES = 100
 
 
-def may_echo(model: HiddenModel) -> bool:
+def may_echo(model: JointModel) -> bool:
     """Tell whether it is worth looking: some parameter lacks an axis of symbols, or got one only by its length."""
     plain = [model.space[name] for name in _plain_names(model)]
     is_unsure = isinstance(model.loss, Custom | Observed) or any(own.dims[:1] != ("symbol",) for own in plain)
     return is_unsure and 0 < sum(own.size for own in plain) <= _MAX_COORDINATES
 
 
-def _plain_names(model: HiddenModel) -> list[str]:
+def _plain_names(model: JointModel) -> list[str]:
     """Return the free parameters whose entries may trade places."""
     return [name for name, own in model.space.items() if own.size and isinstance(own, Entrywise | Circular)]
 
@@ -35,7 +35,7 @@ class Echoes:
     these coordinates equal `base`. The result is a guess, which the caller must check.
     """
 
-    def __init__(self, model: HiddenModel, effects: Callable[[Draws, Array], Array], base: float) -> None:
+    def __init__(self, model: JointModel, effects: Callable[[Draws, Array], Array], base: float) -> None:
         self.model = model
         self.effects = effects
         self.names = _plain_names(model)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
+from skmarkov._core.dynamics.clusters import Clustered
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
 from skmarkov._draws import take
-from skmarkov._hidden.dynamics.clusters import Clustered
 from skmarkov._hidden.guesses import main_axis, smoothed
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion, Trellis
 from skmarkov._typing import Array, Draws
 
@@ -55,7 +55,7 @@ class Grouping:
     If they are right, each symbol's rows are then independent draws from its law, even where symbols overlap.
     """
 
-    def __init__(self, model: HiddenModel, point: Array, data: Observations, rng: np.random.Generator) -> None:
+    def __init__(self, model: JointModel, point: Array, data: Observations, rng: np.random.Generator) -> None:
         self.model = model
         self.data = data
         self.rng = rng

@@ -10,7 +10,7 @@ from scipy.cluster.vq import vq
 from scipy.ndimage import uniform_filter1d
 from scipy.sparse import csr_array
 
-from skmarkov._hidden.observations import Observations
+from skmarkov._core.observations import Observations
 from skmarkov._typing import Array
 
 _TAME = 4.0  # mean absolute deviations, past which a value would decide a clustering alone

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
 from skmarkov._draws import n_draws, take
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._typing import Array, Draws
 from skmarkov.inference.evidence import Evidence
@@ -69,7 +69,7 @@ class Fit(NamedTuple):
 class Job(NamedTuple):
     """What every method needs."""
 
-    model: HiddenModel
+    model: JointModel
     data: Observations
     is_label: Array
     min_ess: int

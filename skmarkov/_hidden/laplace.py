@@ -15,8 +15,8 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from skmarkov._hidden.model import HiddenModel, summing
-from skmarkov._hidden.observations import Observations
+from skmarkov._core.model import JointModel, summing
+from skmarkov._core.observations import Observations
 from skmarkov._typing import Array, Draws
 from skmarkov.inference.separable import Stencil, Terms
 
@@ -47,7 +47,7 @@ class Normal(NamedTuple):
 class MeanField:
     """The expected log joint density, as terms: windows, then edges, then first states, then the prior's."""
 
-    def __init__(self, model: HiddenModel, data: Observations, point: Array, rng: np.random.Generator) -> None:
+    def __init__(self, model: JointModel, data: Observations, point: Array, rng: np.random.Generator) -> None:
         self.model, self.data, self.rng = model, data, rng
         self._is_used, self.least_use = ~data.is_missing, 0.0  # the expected number of rows of the rarest symbol
         coupled = sum(model.space[name].size for name in model.dynamics.parameters())
@@ -148,7 +148,7 @@ class MeanField:
 
 
 def fit_normal(
-    model: HiddenModel, data: Observations, start: Array, rng: np.random.Generator, report: Callable[[str], bool]
+    model: JointModel, data: Observations, start: Array, rng: np.random.Generator, report: Callable[[str], bool]
 ) -> Normal | None:
     """Climb from `start` to the mode, and return the normal there; or None if the mode is plainly no guide."""
     field = MeanField(model, data, start, rng)

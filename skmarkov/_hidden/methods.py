@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 from scipy.special import softmax
 
+from skmarkov._core.capacity import check_tempered
+from skmarkov._core.gradients import Gradient
 from skmarkov._draws import log_sum_exp, take
 from skmarkov._hidden.approximation import approximate
 from skmarkov._hidden.atoms import posterior_modes
-from skmarkov._hidden.capacity import check_tempered
 from skmarkov._hidden.components import order_components
-from skmarkov._hidden.gradients import Gradient
 from skmarkov._hidden.job import IMPOSSIBLE, JITTER, STOPPED, TOO_FEW, Fit, Job, Kept
 from skmarkov._hidden.labelling import Labelling
 from skmarkov._hidden.path_sampler import sample_paths

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmarkov._core.model import Expectations, JointModel
+from skmarkov._core.observations import Observations
 from skmarkov._draws import take
-from skmarkov._hidden.model import Expectations, HiddenModel
-from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion
 from skmarkov._typing import Array, Draws
 from skmarkov.losses.labels import expected_counts
@@ -32,7 +32,7 @@ class Pruned(NamedTuple):
     mass: float
 
 
-def prunings(model: HiddenModel, data: Observations, draw: Draws) -> list[Pruned]:
+def prunings(model: JointModel, data: Observations, draw: Draws) -> list[Pruned]:
     """Empty one symbol after another of a draw while the mass matters. Return those that do, the heaviest first."""
     found = [Pruned(draw, np.zeros(model.n_symbols, bool), np.nan)]
     sample = model.subsample(data, _SCREENED_ROWS * model.n_symbols)
@@ -42,7 +42,7 @@ def prunings(model: HiddenModel, data: Observations, draw: Draws) -> list[Pruned
     return [pruned for pruned in found if pruned.mass > found[0].mass - DOUBT]
 
 
-def rough_mass(model: HiddenModel, data: Observations, draw: Draws) -> float:
+def rough_mass(model: JointModel, data: Observations, draw: Draws) -> float:
     """Return a rough log mass of the posterior around one draw."""
     return float(_Pruner(model, data).step(draw, np.zeros((1, model.n_symbols), bool))[0][0])
 
@@ -50,7 +50,7 @@ def rough_mass(model: HiddenModel, data: Observations, draw: Draws) -> float:
 class _Pruner:
     """EM in which each draw has its own idle symbols."""
 
-    def __init__(self, model: HiddenModel, data: Observations) -> None:
+    def __init__(self, model: JointModel, data: Observations) -> None:
         self.model = model
         self.data = data
         own = [parameter for name, parameter in model.space.items() if name not in model.loss.label_laws()]

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from skmarkov._core.gradients import Gradient
+from skmarkov._core.model import JointModel, summing
+from skmarkov._core.observations import Observations
 from skmarkov._draws import joined
 from skmarkov._hidden import guesses
 from skmarkov._hidden.atoms import posterior_modes
 from skmarkov._hidden.climbing import MARGIN, TIE, Climbers, Climbing
-from skmarkov._hidden.gradients import Gradient
 from skmarkov._hidden.grouping import Grouping, Move, Removal
 from skmarkov._hidden.groups import Group
-from skmarkov._hidden.model import HiddenModel, summing
-from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._typing import Array
 from skmarkov.parameters.effects import Effects
@@ -39,7 +39,7 @@ class Search(Climbing):
     """
 
     def __init__(
-        self, model: HiddenModel, symmetry: Symmetry, rng: np.random.Generator, report: Callable[[str], bool | None]
+        self, model: JointModel, symmetry: Symmetry, rng: np.random.Generator, report: Callable[[str], bool | None]
     ) -> None:
         super().__init__(model, report)
         self.symmetry = symmetry

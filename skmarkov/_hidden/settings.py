@@ -8,11 +8,11 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from skmarkov._checks import check_seams
-from skmarkov._hidden.capacity import MAX_SYMBOLS
-from skmarkov._hidden.dynamics import Dynamics, GibbsMeasures
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
-from skmarkov._sequences import Table
+from skmarkov._core.capacity import MAX_SYMBOLS
+from skmarkov._core.dynamics import Dynamics, GibbsMeasures
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.labelled import is_labelled, labels_of
 from skmarkov._typing import Array, Draws
 from skmarkov.losses import ByColumns, Categorical, Custom, Loss
@@ -28,7 +28,7 @@ def given_names(prior: Any, fixed: Any) -> set[str]:
     return {name for given in (prior, fixed) if isinstance(given, Mapping) for name in given}
 
 
-def choose_loss(loss: Any, table: Table, given: set[str]) -> Loss:
+def choose_loss(loss: Any, table: Sequences, given: set[str]) -> Loss:
     """Return a fresh loss object for the user's `loss`, who has `given` priors or values to some parameters."""
     if not isinstance(loss, str | Loss) and callable(loss):
         return Custom(loss)
@@ -48,11 +48,11 @@ def choose_loss(loss: Any, table: Table, given: set[str]) -> Loss:
     return ByColumns(groups)
 
 
-def _looks_coded(table: Table, column: int) -> bool:
+def _looks_coded(table: Sequences, column: int) -> bool:
     return (table.n_rows >= _LEAST_ROWS_OF_A_FLAG and table.is_two_valued(column)) or table.holds_codes(column)
 
 
-def widen_labels(loss: Loss, table: Table, prior: Any, fixed: Any) -> None:
+def widen_labels(loss: Loss, table: Sequences, prior: Any, fixed: Any) -> None:
     """Where the user's emissions have more columns than the data show codes, take the codes for column numbers."""
     if not isinstance(loss, Categorical) or loss.labels is not None or table.n_columns > 1:
         return
@@ -76,7 +76,7 @@ def declare(loss: Loss, given: Any, dynamics: Dynamics, prior: Any, fixed: Any) 
         loss.priors = {name: value for name, value in priors.items() if name not in taken}
 
 
-def observed_symbols(table: Table, n_components: int | None) -> Any:
+def observed_symbols(table: Sequences, n_components: int | None) -> Any:
     """Return the symbols 0, 1, ... by their number, unless the first column of a table calls them something else."""
     labels, size = table.labels(0), n_components or 2
     if not len(labels) or (table.kinds[0] == "integer" and labels[0] >= 0 and labels[-1] < size):
@@ -91,7 +91,7 @@ def observed_symbols(table: Table, n_components: int | None) -> Any:
     return labels
 
 
-def named_symbols(known: Table | None, n_components: int | None) -> Any:
+def named_symbols(known: Sequences | None, n_components: int | None) -> Any:
     """Return the symbols that the user's `symbols` name, followed by unnamed ones up to `n_components`."""
     size = n_components or 2
     if known is None or not len(labels := known.labels(0).tolist()):
@@ -154,14 +154,14 @@ def needs_own_start(dynamics: Dynamics, n_sequences: int, prior: Any, fixed: Any
     return bool(connected_components(graph, connection="strong")[0] > 1)
 
 
-def known_codes(known: Table, shift: Shift) -> Array:
+def known_codes(known: Sequences, shift: Shift) -> Array:
     """Return the code (n,) of each known symbol, and -1 where there is none."""
     if unseen := known.unseen(0, shift.symbols):
         raise ValueError(f"`symbols` holds {unseen[0]!r}, but the symbols are {shift.symbols.tolist()}.")
     return known.codes(0, shift.symbols)
 
 
-def check_start(model: HiddenModel) -> None:
+def check_start(model: JointModel) -> None:
     """Refuse a model whose fixed transitions leave its start undefined."""
     if not isinstance(model.dynamics, GibbsMeasures):
         try:
@@ -170,7 +170,7 @@ def check_start(model: HiddenModel) -> None:
             raise ValueError("The `fixed` transitions have several stationary laws. Pass initial='learn'.") from error
 
 
-def treats_labels_alike(model: HiddenModel) -> bool:
+def treats_labels_alike(model: JointModel) -> bool:
     """Tell whether renaming the labels of the data would leave the prior as it is."""
     if model.loss.observes_symbols and (model.dynamics.shift.forbidden or "transition" not in model.space):
         return False
@@ -178,7 +178,7 @@ def treats_labels_alike(model: HiddenModel) -> bool:
     return all(isinstance(own, Simplex) and own.free.all() and not np.ptp(own.concentration) for own in by_label)
 
 
-def cut_at_seams(model: HiddenModel, data: Observations) -> Observations:
+def cut_at_seams(model: JointModel, data: Observations) -> Observations:
     """Start a new sequence at each observed move that is impossible, as cross-validation leaves, if they are rare."""
     if not (seams := model.impossible_moves(data)).size:
         return data

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from skmarkov._core.observations import Observations
 from skmarkov._hidden.atoms import posterior_modes
-from skmarkov._hidden.observations import Observations
 from skmarkov._hidden.search import Search
 from skmarkov._typing import Array
 from skmarkov.inference.modes import Mode

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skmarkov._core.dynamics import GibbsMeasures, MarkovMeasures
+from skmarkov._core.dynamics.clusters import Clustered
 from skmarkov._draws import joined, take
-from skmarkov._hidden.dynamics import GibbsMeasures, MarkovMeasures
-from skmarkov._hidden.dynamics.clusters import Clustered
 from skmarkov._hidden.job import IMPOSSIBLE, Job
 from skmarkov._hidden.pruning import DOUBT, Pruned, prunings, rough_mass
 from skmarkov._hidden.search import Climbers, Search

@@ -6,12 +6,12 @@ from itertools import islice
 import numpy as np
 from scipy.special import softmax
 
+from skmarkov._core.dynamics.clusters import Clustered
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
 from skmarkov._draws import n_draws
-from skmarkov._hidden.dynamics.clusters import Clustered
 from skmarkov._hidden.echoes import BASES, Echoes, may_echo
 from skmarkov._hidden.groups import ClusterGroup, Group, admits, agree, classes_of, swap
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Circular, Simplex
 from skmarkov.posterior import CircularMarginal
@@ -25,7 +25,7 @@ class Symmetry:
     An order lists the K old symbols, and then K plus each old cluster.
     """
 
-    def __init__(self, model: HiddenModel, data: Observations) -> None:
+    def __init__(self, model: JointModel, data: Observations) -> None:
         self.model = model
         self.symbols = SymbolGroup(model, data)
         self.clusters = ClusterGroup(model.space) if isinstance(model.dynamics, Clustered) else None
@@ -66,7 +66,7 @@ class SymbolGroup(Group):
     Its `cosets` are such as a ring's turns.
     """
 
-    def __init__(self, model: HiddenModel, data: Observations) -> None:
+    def __init__(self, model: JointModel, data: Observations) -> None:
         self.model = model
         self._rows = _varied(data.usable)
         self._known = np.arange(model.n_symbols if model.loss.observes_symbols else 0)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from skmarkov._hidden.model import summing
+from skmarkov._core.model import summing
 from skmarkov._joined.surprises import Outcomes, Surprises
 from skmarkov._typing import Array
 from skmarkov.bounds.guard.anchored import AnchoredGuard

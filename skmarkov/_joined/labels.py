@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import floyd_warshall
 
-from skmarkov._hidden.dynamics import Dynamics, Structure
-from skmarkov._hidden.horizon import Horizon
+from skmarkov._core.dynamics import Dynamics, Structure
+from skmarkov._core.horizon import Horizon
 from skmarkov._joined.guards import MoveGuard
 from skmarkov._joined.model import JoinedChain
 from skmarkov._joined.rows import Rows
 from skmarkov._joined.surprises import Surprises
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.bounds.guard import Guard
 from skmarkov.losses import Direct, Setting
@@ -59,7 +59,7 @@ class LabelChain(JoinedChain):
         self.exact = exact
         self.n_clusters = n_clusters
 
-    def _setup(self, table: Table) -> None:
+    def _setup(self, table: Sequences) -> None:
         check_one_column(table, "A chain on labels")
         settings = self.settings_
         if not settings.order:
@@ -78,7 +78,7 @@ class LabelChain(JoinedChain):
         self.loss_ = Direct()
         self.loss_.prepare(Setting(values, [self.states_], ["state"], self.states_, dynamics.windows))
 
-    def _declared_shift(self, table: Table) -> Shift:
+    def _declared_shift(self, table: Sequences) -> Shift:
         """Return the states, and the moves that the settings allow."""
         states = table.labels(0) if self.states is None else read_states(self.states)
         return Shift(states, self.forbidden or (), one_sided=not self.settings_.stationary)
@@ -86,7 +86,7 @@ class LabelChain(JoinedChain):
     def _dynamics(self) -> Dynamics:
         return self.structure_.dynamics(self.shift_, learns_start=not self.settings_.stationary)
 
-    def _encode(self, table: Table, training: bool) -> Array:
+    def _encode(self, table: Sequences, training: bool) -> Array:
         if (training or self.states is not None) and (unseen := table.unseen(0, self.states_)):
             raise ValueError(
                 f"X holds {unseen[:5]}, which are not among the states {self.states_[:20].tolist()}. Declare them all "
@@ -98,7 +98,7 @@ class LabelChain(JoinedChain):
     def _n_opening(self) -> int:
         return 0 if self.settings_.stationary or self.n_clusters > 1 else self.settings_.order
 
-    def unfinished(self, table: Table, cuts: Cuts) -> Array:
+    def unfinished(self, table: Sequences, cuts: Cuts) -> Array:
         runs = self.runs(table, cuts)
         firsts = table.offsets[:-1].copy()  # the type of a sequence depends on all its rows
         if self.n_clusters == 1:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from skmarkov._core.dynamics import Dynamics
+from skmarkov._core.gradients import Gradient
+from skmarkov._core.horizon import Horizon
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
+from skmarkov._core.predictor import Predictor
 from skmarkov._draws import n_draws
-from skmarkov._hidden.dynamics import Dynamics
-from skmarkov._hidden.gradients import Gradient
-from skmarkov._hidden.horizon import Horizon
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.predictor import Predictor
 from skmarkov._hidden.search import Search
 from skmarkov._hidden.symmetry import Symmetry
 from skmarkov._joined.guards import EmissionGuard
 from skmarkov._joined.rows import JoinedRuns, Rows, given_rows
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.bounds.guard import Guard, Residuals
 from skmarkov.inference.modes import Mode, find_modes, summit
@@ -49,7 +49,7 @@ class JoinedChain(ObservedModel):
     def _dynamics(self) -> Dynamics: ...
 
     @abstractmethod
-    def _encode(self, table: Table, training: bool) -> Array:
+    def _encode(self, table: Sequences, training: bool) -> Array:
         """Return the values (n, D) as the loss reads them."""
 
     @property
@@ -58,9 +58,9 @@ class JoinedChain(ObservedModel):
         return 0
 
     @cached_property
-    def core(self) -> HiddenModel:
+    def core(self) -> JointModel:
         """The model as the recursion sees it."""
-        return HiddenModel(self._dynamics(), self.loss_, 1.0, self.whole_space_)
+        return JointModel(self._dynamics(), self.loss_, 1.0, self.whole_space_)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is derived, so that a copy, which may be adapted to more data, derives it again."""
@@ -73,7 +73,7 @@ class JoinedChain(ObservedModel):
 
     # Fitting
 
-    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> JoinedRuns:
+    def runs(self, table: Sequences, cuts: Cuts, training: bool = False) -> JoinedRuns:
         values = self._encode(table, training)
         data = Observations.of(values, table.offsets, self.loss_)
         design = self.settings_.design

@@ -3,11 +3,11 @@
 from itertools import product
 from typing import Any
 
-from skmarkov._hidden.dynamics import Dynamics
-from skmarkov._hidden.dynamics.continuous import MAX_STATES
-from skmarkov._hidden.dynamics.queue import Queue
+from skmarkov._core.dynamics import Dynamics
+from skmarkov._core.dynamics.continuous import MAX_STATES
+from skmarkov._core.dynamics.queue import Queue
 from skmarkov._joined.labels import LabelChain
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov.thermo import Shift
 
 _LEAST_ROOM = 10  # states beyond those seen, where no end is given
@@ -35,7 +35,7 @@ class QueueChain(LabelChain):
         self.upper = upper
         self.exact = exact
 
-    def _declared_shift(self, table: Table) -> Shift:
+    def _declared_shift(self, table: Sequences) -> Shift:
         if table.kinds != ("integer",) or self.settings_.design is not None:
             raise ValueError("A birth-death queue takes whole numbers and no covariates. Use model='categorical'.")
         lowest, highest = table.labels(0)[[0, -1]].tolist()

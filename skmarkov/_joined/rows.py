@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
 from skmarkov._typing import Array, Draws
 from skmarkov.models.runs import Runs
 
@@ -41,13 +41,13 @@ class Rows:
         both: Any = {name: np.concatenate([ours, getattr(other, name)]) for name, ours in arrays.items()}
         return replace(self, n_steps=self.n_steps + other.n_steps, **both)
 
-    def observations(self, model: HiddenModel) -> Observations:
+    def observations(self, model: JointModel) -> Observations:
         """Lay the rows beside the lags that the model's loss reads."""
         offsets = np.append(np.flatnonzero(self.restart), len(self.restart))
         data = Observations.of(self.values, offsets, model.loss)
         return data._replace(covariates=self.covariates, elapsed=self.elapsed)
 
-    def log_likelihood(self, model: HiddenModel) -> Callable[[Draws], Array]:
+    def log_likelihood(self, model: JointModel) -> Callable[[Draws], Array]:
         """Return the function from draws to the log probability (m,) of the rows, given those that are given."""
         if self._prepared.get("model") is not model:
             data = self.observations(model)

@@ -24,7 +24,7 @@ from skmarkov.bounds.guard.evidence import (
     periods,
 )
 from skmarkov.bounds.guard.schedule import Progress
-from skmarkov.models.base import Settings
+from skmarkov.models.base import ChainOptions
 from skmarkov.models.runs import Runs
 
 MAX_CLASSES = 8  # states are told apart by their places modulo this
@@ -128,7 +128,7 @@ class Surprises:
     def n_classes(self) -> int:
         return int(self.counts.shape[1])
 
-    def extended(self, outcomes: Outcomes, runs: Any, settings: Settings, progress: Progress) -> "Surprises":
+    def extended(self, outcomes: Outcomes, runs: Any, settings: ChainOptions, progress: Progress) -> "Surprises":
         """Add these rows too."""
         size, n_rows = self.n_classes, self.n_rows + len(outcomes.rows)
         counts = self.counts.copy()
@@ -174,7 +174,7 @@ def _places(runs: Runs, rows: Array, progress: Progress) -> Array:
     return rows - progress.origins(runs)[np.searchsorted(runs.offsets, rows, side="right") - 1]
 
 
-def _groups(outcomes: Outcomes, runs: Any, settings: Settings, errors: Array, places: Array) -> list[Array]:
+def _groups(outcomes: Outcomes, runs: Any, settings: ChainOptions, errors: Array, places: Array) -> list[Array]:
     """Return each row's group in each of the sets of `_KINDS`. `errors` (n, n_classes) are observed less expected."""
     rows, data = outcomes.rows, runs.data
     firsts = _firsts(runs, rows)

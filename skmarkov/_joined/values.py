@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from skmarkov._hidden.dynamics import Dynamics, MarkovMeasures
+from skmarkov._core.dynamics import Dynamics, MarkovMeasures
 from skmarkov._joined.model import JoinedChain
 from skmarkov._joined.rows import Rows
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array
 from skmarkov.losses import Loss, Setting
 from skmarkov.losses.registry import as_loss
@@ -29,7 +29,7 @@ class EmissionChain(JoinedChain):
     def __init__(self, loss: Loss) -> None:
         self.loss = loss
 
-    def _setup(self, table: Table) -> None:
+    def _setup(self, table: Sequences) -> None:
         self.loss_ = as_loss(self.loss)
         labels = self.loss_.encoding(table, list(range(table.n_columns)))
         if self.loss_.likelihood_kind == "none" or any(known is not None for known in labels):
@@ -50,7 +50,7 @@ class EmissionChain(JoinedChain):
     def _dynamics(self) -> Dynamics:
         return MarkovMeasures(_SHIFT, 1, False, self.loss_.n_window)
 
-    def _encode(self, table: Table, training: bool) -> Array:
+    def _encode(self, table: Sequences, training: bool) -> Array:
         return table.numbers()
 
     def _space(self, statistics: Rows) -> ParameterSpace:

@@ -2,6 +2,6 @@
 
 from skmarkov._sequences.cells import holds_several
 from skmarkov._sequences.containers import read
-from skmarkov._sequences.table import Table
+from skmarkov._sequences.sequences import Sequences
 
-__all__ = ["Table", "holds_several", "read"]
+__all__ = ["Sequences", "holds_several", "read"]

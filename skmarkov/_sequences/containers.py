@@ -22,7 +22,7 @@ from skmarkov._sequences.clock import Clock, Step, as_times, series_times
 from skmarkov._sequences.columns import Column
 from skmarkov._sequences.layout import Layout
 from skmarkov._sequences.roles import as_list, column_keys, find_columns, select
-from skmarkov._sequences.table import Table
+from skmarkov._sequences.sequences import Sequences
 from skmarkov._sequences.times import check_order, time_index
 from skmarkov._typing import Array
 
@@ -46,7 +46,7 @@ def read(
     step: Any = None,
     inputs: Any = None,
     allows_ties: bool = False,
-) -> Table:
+) -> Sequences:
     """Read one sequence or several, without changing X.
 
     Parameters
@@ -69,7 +69,7 @@ def read(
 
     Returns
     -------
-    Table
+    Sequences
         The rows, grouped by sequence. It may share memory with X.
     """
     X = chunked(X)
@@ -78,7 +78,7 @@ def read(
     if step is not None and time_column is None:
         raise ValueError("`step` is the spacing of the times in `time_column`, which is not set.")
     if sequence_column is None and covariates is None and time_column is None and not inputs:
-        table = Table(*_cells(X, "X"), _header(X))
+        table = Sequences(*_cells(X, "X"), _header(X))
     else:
         grid = None if step is None else Step.of(step)
         table = _read_roles(X, _Roles(sequence_column, covariates, inputs, time_column, grid, allows_ties))
@@ -124,7 +124,7 @@ def _time_indexes(X: Any, layout: Layout) -> list[Any]:
     return list(indexes.values()) if len(indexes) == len(X) else []
 
 
-def _read_roles(X: Any, roles: _Roles) -> Table:
+def _read_roles(X: Any, roles: _Roles) -> Sequences:
     if roles.sequence_column is not None and not is_frame(X):
         raise ValueError(
             f"sequence_column={roles.sequence_column!r} needs X to be one data frame, not a {type(X).__name__}. Leave "
@@ -145,7 +145,7 @@ def _read_roles(X: Any, roles: _Roles) -> Table:
     time_column = None if time_at is None else select(X, [time_at], keys)
     layout, times, elapsed = _arranged(layout, id_column, time_column, cells.columns + inputs.columns, roles)
 
-    table = Table(cells, layout, header)
+    table = Sequences(cells, layout, header)
     table.id_column = id_column
     table.keys = keys
     table.inputs = dict(zip(inputs_at, zip(inputs.names or (), inputs.columns, strict=True), strict=True))

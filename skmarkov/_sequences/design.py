@@ -10,7 +10,7 @@ import numpy as np
 from skmarkov._checks import check_numbers
 from skmarkov._sequences.cells import as_array, chunked, from_one, is_frame
 from skmarkov._sequences.columns import Column, Labels, show
-from skmarkov._sequences.table import Table
+from skmarkov._sequences.sequences import Sequences
 from skmarkov._typing import Array
 
 
@@ -37,7 +37,7 @@ class Design:
     others: Sequence[str] = ()
 
     @classmethod
-    def of(cls, table: Table, is_needed: Array | None = None) -> "Design":
+    def of(cls, table: Sequences, is_needed: Array | None = None) -> "Design":
         """Learn the coding from the covariates of the training data, or from the rows that need them."""
         rows = np.arange(table.n_rows) if is_needed is None else np.flatnonzero(is_needed)
         levels = [column.take(rows).levels() if isinstance(column, Labels) else None for column in table.columns]
@@ -61,7 +61,7 @@ class Design:
             for suffix in ([""] if levels is None else [f"[{level}]" for level in levels[1:].tolist()])
         ]
 
-    def encode(self, table: Table, is_needed: Array | None = None) -> Array:
+    def encode(self, table: Sequences, is_needed: Array | None = None) -> Array:
         """Return the coded columns (n_rows, n_coded) in the user's units; NaN in the rows that do not need them."""
         check_numbers(table.n_rows * len(self.names), "Merge the rare labels of a covariate, or leave it out.")
         rows = np.arange(table.n_rows) if is_needed is None else np.flatnonzero(is_needed)

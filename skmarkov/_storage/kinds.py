@@ -1,8 +1,8 @@
 """The name under which each part of a fit is stored. A class may move freely; to rename one, or its fields, migrate."""
 
 from skmarkov import losses, models, parameters, thermo
-from skmarkov._hidden.dynamics import Structure
-from skmarkov._hidden.dynamics.continuous import Clock
+from skmarkov._core.dynamics import Structure
+from skmarkov._core.dynamics.continuous import Clock
 from skmarkov._joined import EmissionChain, LabelChain, QueueChain
 from skmarkov._joined.guards import EmissionGuard, MoveGuard
 from skmarkov._joined.rows import Rows
@@ -17,7 +17,7 @@ from skmarkov.inference.products import Product
 from skmarkov.losses.autoregressive import Intercept
 from skmarkov.losses.family import Precision
 from skmarkov.models.backoff import Backoff
-from skmarkov.models.base import Likelihood, Settings
+from skmarkov.models.base import ChainOptions, Likelihood
 from skmarkov.models.birth_death import Moves
 from skmarkov.models.bridges import Bridges
 from skmarkov.models.conjugate import DirichletRows, NormalInverseWishart
@@ -74,7 +74,7 @@ _INNER = (
     Record,
     SampledPosterior,
     Scaling,
-    Settings,
+    ChainOptions,
     StationaryCoefficients,
     Surprises,
     Tails,

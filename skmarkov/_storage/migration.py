@@ -16,12 +16,16 @@ from skmarkov._storage.kinds import CLASSES, NAMES
 
 Part = dict[str, Any]
 
-_GONE_SINCE_1 = {"skmarkov.models.record": "Record", "skmarkov.models.stream": "Tails"}
+_GONE_SINCE_1 = {  # each path, and the kind that it is now
+    "skmarkov.models.base.Settings": "ChainOptions",
+    "skmarkov.models.record.Record": "Record",
+    "skmarkov.models.stream.Tails": "Tails",
+}
 _ROLES = {"covariates": None, "time_column": None, "step": None, "exact": None, "n_clusters": 1}
 
-for _path, _name in _GONE_SINCE_1.items():
-    sys.modules[_path] = ModuleType(_path)
-    setattr(sys.modules[_path], _name, CLASSES[_name])
+for _path, _now in _GONE_SINCE_1.items():
+    _module, _, _name = _path.rpartition(".")
+    setattr(sys.modules.setdefault(_module, ModuleType(_module)), _name, CLASSES[_now])
 
 
 def upgrade(state: Part, version: int) -> Part:

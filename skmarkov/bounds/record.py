@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skmarkov._checks import check_seams
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array
 from skmarkov.bounds.certificate import Certificate
 from skmarkov.bounds.guard import Batch, Evidence, Fault, Guard, open_guard, verdict
@@ -141,7 +141,7 @@ class Record:
         is_whole = self.has_whole_column and self.model.likelihood_kind == "density" and self.certified.n_steps
         return [WHOLE] * bool(is_whole) + [_COPIES] * self.has_exact_copies
 
-    def extended(self, table: Table, cuts: Cuts, has_copies: bool = False) -> "Record":
+    def extended(self, table: Sequences, cuts: Cuts, has_copies: bool = False) -> "Record":
         """Return a new record with these rows too. `has_copies` if a weight was above 1."""
         model = copy(self.model)
         settings = model.settings_
@@ -172,7 +172,7 @@ class Record:
             guard=self._guarded(references or [Batch(model, table, runs, model.certifiable(statistics), call)]),
         )
 
-    def _referred(self, reference: ChainModel, table: Table, cuts: Cuts, with_starts: bool) -> Batch:
+    def _referred(self, reference: ChainModel, table: Sequences, cuts: Cuts, with_starts: bool) -> Batch:
         """Add these rows to a copy of a reference."""
         reference = copy(reference)
         runs = reference.runs(table, cuts, training=True)
@@ -188,12 +188,12 @@ class Record:
         return (self.guard or open_guard(batch)).extended(batch)
 
 
-def _stays_whole(record: Record, model: ChainModel, table: Table, runs: Runs) -> bool:
+def _stays_whole(record: Record, model: ChainModel, table: Sequences, runs: Runs) -> bool:
     was_whole = record.has_whole_column or record.model.statistics_ is None
     return was_whole and model.likelihood_kind == "density" and bool(whole_columns(table, runs).any())
 
 
-def _has_density(model: ChainModel, table: Table) -> bool:
+def _has_density(model: ChainModel, table: Sequences) -> bool:
     """Tell whether the likelihood has a density, of values or of exact times. A kernel's has one for fractions."""
     if model.likelihood_kind is None:
         return "real" in table.kinds
@@ -220,7 +220,7 @@ def _uncounted(cuts: Cuts, rows: Array) -> Array:
     return rows[rows >= cuts.fresh[np.searchsorted(cuts.offsets, rows, side="right") - 1]]
 
 
-def _break(model: ChainModel, table: Table, cuts: Cuts, runs: Runs, breaks: Any) -> Runs:
+def _break(model: ChainModel, table: Sequences, cuts: Cuts, runs: Runs, breaks: Any) -> Runs:
     """Start a new sequence at each impossible move, as at the seam that cross-validation leaves, if they are rare."""
     new, n_steps = _uncounted(cuts, breaks), len(runs.steps(1))
     if len(new):

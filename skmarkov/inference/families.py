@@ -20,7 +20,7 @@ from skmarkov.parameters import ParameterSpace
 _MIN_ESS = 2000
 
 
-class Fit(NamedTuple):
+class Solution(NamedTuple):
     """A posterior, and how the search for it ended."""
 
     posterior: TemperedPosterior
@@ -28,12 +28,12 @@ class Fit(NamedTuple):
     converged: bool = True
 
 
-Family = Callable[[Target, np.random.Generator], Fit]
+Family = Callable[[Target, np.random.Generator], Solution]
 
 
 def _variational(
     match: Callable[[ParameterSpace, Array, Array], Product], target: Target, rng: np.random.Generator
-) -> Fit:
+) -> Solution:
     space = target.space
     optima = []
     if not space.size:
@@ -48,18 +48,18 @@ def _variational(
             "The likelihood of X is zero for some values that the prior allows, so no member of this family has a "
             "finite ELBO. Narrow the support of the prior, or use family='exact'."
         )
-    return Fit(VariationalPosterior(target, best.product), best.n_iter, best.converged)
+    return Solution(VariationalPosterior(target, best.product), best.n_iter, best.converged)
 
 
-def _natural(target: Target, rng: np.random.Generator) -> Fit:
+def _natural(target: Target, rng: np.random.Generator) -> Solution:
     if (closed := target.closed_form(or_near=True)) is not None:
-        return Fit(ConjugatePosterior(target, *closed))
+        return Solution(ConjugatePosterior(target, *closed))
     return _variational(natural_product, target, rng)
 
 
-def _exact(target: Target, rng: np.random.Generator) -> Fit:
+def _exact(target: Target, rng: np.random.Generator) -> Solution:
     if (closed := target.closed_form(or_near=False)) is not None:
-        return Fit(ConjugatePosterior(target, *closed))
+        return Solution(ConjugatePosterior(target, *closed))
     if target.is_natural:
         return _natural(target, rng)
     if target.space.atoms() is not None:
@@ -69,23 +69,23 @@ def _exact(target: Target, rng: np.random.Generator) -> Fit:
         return fit
     found = sample_posterior(target, modes, _MIN_ESS, rng)
     posterior = SampledPosterior(target, found.points, found.weights, found.log_evidence, found.ess)
-    return Fit(posterior, found.n_iter, found.converged)
+    return Solution(posterior, found.n_iter, found.converged)
 
 
-def _weighted(target: Target, points: Array, log_weights: Array, ess: float) -> Fit:
+def _weighted(target: Target, points: Array, log_weights: Array, ess: float) -> Solution:
     if (total := float(log_sum_exp(log_weights))) == -np.inf:
         raise ValueError(NO_MASS)
-    return Fit(SampledPosterior(target, points, np.exp(log_weights - total), total, ess))
+    return Solution(SampledPosterior(target, points, np.exp(log_weights - total), total, ess))
 
 
-def _enumerate(target: Target) -> Fit:
+def _enumerate(target: Target) -> Solution:
     """Weigh every point of a finite space, such as the single point that is left when all is fixed."""
     space: Any = target.space
     points, log_mass = space.atoms()
     return _weighted(target, points, target(points) - space.log_density(points) + log_mass, np.inf)
 
 
-def _reweigh(target: Target, mode: Mode, rng: np.random.Generator) -> Fit | None:
+def _reweigh(target: Target, mode: Mode, rng: np.random.Generator) -> Solution | None:
     """Weigh evenly spread points, placed by a first round about the mode. In few dimensions this rivals quadrature."""
     if len(mode.point) > 8:
         return None

@@ -15,7 +15,7 @@ from skmarkov.inference.products import Product
 from skmarkov.inference.sampler import resample
 from skmarkov.inference.target import Likelihood, Target
 from skmarkov.inference.variational import even_normals, normal_rule
-from skmarkov.parameters.base import MAX_ENTRIES
+from skmarkov.parameters.base import MAX_PARAMETER_ENTRIES
 from skmarkov.parameters.bounded import Interval
 from skmarkov.posterior import Posterior, WeightedDraws
 
@@ -62,7 +62,9 @@ class TemperedPosterior(Posterior):
     def affordable(self, size: int) -> int:
         """Return `size`, or as many draws as fit in a modest amount of memory."""
         return int(
-            np.clip(MAX_ENTRIES // max(sum(math.prod(value.shape) for value in self.prior.values()), 1), 2, size)
+            np.clip(
+                MAX_PARAMETER_ENTRIES // max(sum(math.prod(value.shape) for value in self.prior.values()), 1), 2, size
+            )
         )
 
 

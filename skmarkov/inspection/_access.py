@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skmarkov._base import SequenceEstimator
-from skmarkov._hidden.model import HiddenModel
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.predictor import Predictor
+from skmarkov._core.model import JointModel
+from skmarkov._core.observations import Observations
+from skmarkov._core.predictor import Predictor
 from skmarkov._hidden.settings import cut_at_seams
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Seed
 from skmarkov.gibbs import GibbsPosteriorSFT
 from skmarkov.models.runs import Runs
@@ -20,7 +20,7 @@ from skmarkov.tempered import TemperedVBMarkov
 class HiddenView(NamedTuple):
     """Some data as a hidden fit reads them, with that fit's model and draws."""
 
-    table: Table
+    table: Sequences
     data: Observations
     predictor: Predictor
 
@@ -34,7 +34,7 @@ def check_estimator(estimator: Any) -> None:
         )
 
 
-def read(estimator: SequenceEstimator, X: Any) -> Table:
+def read(estimator: SequenceEstimator, X: Any) -> Sequences:
     """Return the columns of `X` that a fit models."""
     return estimator._read(X)
 
@@ -45,7 +45,7 @@ def hidden_view(estimator: GibbsPosteriorSFT, X: Any) -> HiddenView:
     return HiddenView(table, estimator._observe(table), estimator._predictor())
 
 
-def hidden_problem(estimator: GibbsPosteriorSFT, X: Any, symbols: Any) -> tuple[HiddenModel, Observations]:
+def hidden_problem(estimator: GibbsPosteriorSFT, X: Any, symbols: Any) -> tuple[JointModel, Observations]:
     """Return the model and the data of ``estimator.fit(X, symbols=symbols)``, which must have just been called."""
     table = estimator._read(X)
     with warnings.catch_warnings(action="ignore"):  # the fit has given them
@@ -53,7 +53,7 @@ def hidden_problem(estimator: GibbsPosteriorSFT, X: Any, symbols: Any) -> tuple[
         return model, cut_at_seams(model, data)
 
 
-def observed_view(estimator: TemperedVBMarkov, X: Any) -> tuple[Table, Runs]:
+def observed_view(estimator: TemperedVBMarkov, X: Any) -> tuple[Sequences, Runs]:
     """Read `X` for a fitted observed chain."""
     table = estimator._read(X)
     return table, estimator._runs(table)

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch
 
-from skmarkov._hidden.gradients import Gradient
+from skmarkov._core.gradients import Gradient
 from skmarkov._joined import JoinedChain
 from skmarkov._typing import Draws
 from skmarkov.gibbs import GibbsPosteriorSFT

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skmarkov._checks import check_count
-from skmarkov._hidden.capacity import MAX_PATHS
+from skmarkov._core.capacity import MAX_PATHS
 from skmarkov._typing import Array, Seed
 from skmarkov.gibbs import GibbsPosteriorSFT
 from skmarkov.inspection._access import generator, hidden_view

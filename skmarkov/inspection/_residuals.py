@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri_exp
 
+from skmarkov._core.model import summing
 from skmarkov._draws import log_sum_exp
-from skmarkov._hidden.model import summing
 from skmarkov._joined import JoinedChain
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Seed
 from skmarkov.forecast import Split
 from skmarkov.gibbs import GibbsPosteriorSFT
@@ -55,7 +55,7 @@ def residuals(estimator: GibbsPosteriorSFT | TemperedVBMarkov, X: Any, random_st
     return table.restore(scores[:, 0] if table.n_columns == 1 else scores)
 
 
-def normal_scores(estimator: Any, X: Any, random_state: Seed) -> tuple[Table, Array]:
+def normal_scores(estimator: Any, X: Any, random_state: Seed) -> tuple[Sequences, Array]:
     """Return `X` as a table, and the residuals (n_rows, n_columns) of its rows."""
     check_estimator(estimator)
     if estimator.exact is not None:
@@ -74,7 +74,7 @@ def normal_scores(estimator: Any, X: Any, random_state: Seed) -> tuple[Table, Ar
     return table, of_chain(estimator, table, runs, rng)
 
 
-def _of_observed(estimator: TemperedVBMarkov, table: Table, runs: Runs, rng: np.random.Generator) -> Array:
+def _of_observed(estimator: TemperedVBMarkov, table: Sequences, runs: Runs, rng: np.random.Generator) -> Array:
     model = estimator.model_
     split = model.splitter(estimator.posterior_)
     scores = np.full((table.n_rows, table.n_columns), np.nan)
@@ -84,7 +84,7 @@ def _of_observed(estimator: TemperedVBMarkov, table: Table, runs: Runs, rng: np.
     return scores
 
 
-def _of_joined(estimator: TemperedVBMarkov, table: Table, runs: Any, rng: np.random.Generator) -> Array:
+def _of_joined(estimator: TemperedVBMarkov, table: Sequences, runs: Any, rng: np.random.Generator) -> Array:
     model = estimator.model_
     rows = model.judged_rows(runs)
     scores = np.full((table.n_rows, table.n_columns), np.nan)

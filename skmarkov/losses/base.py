@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 
 from skmarkov._compiled import compiled
 from skmarkov._draws import take
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Forecast, Splitter
 from skmarkov.parameters import Parameter
@@ -99,7 +99,7 @@ class Loss(BaseEstimator, ABC):
     def n_inputs(self) -> int:
         return 0
 
-    def coded_inputs(self, table: Table, columns: list[int]) -> Array:
+    def coded_inputs(self, table: Sequences, columns: list[int]) -> Array:
         """Return its inputs (n_rows, n_inputs), with NaN in the rows where these columns have no value."""
         return np.empty((table.n_rows, 0))
 
@@ -107,7 +107,7 @@ class Loss(BaseEstimator, ABC):
         """Return the loss that simulates `n_steps` under the user's inputs, after the rows `past` if there are any."""
         return self
 
-    def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
+    def encoding(self, table: Sequences, columns: list[int]) -> list[Array | None]:
         """Return, for each of these columns of the training data, its labels, or None to read it as numbers."""
         return [None] * len(columns)
 

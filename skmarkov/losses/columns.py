@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Splitter
 from skmarkov.losses.base import Evaluator, Future, Loss, Setting
@@ -55,7 +55,7 @@ class ByColumns(Loss):
             yield name, loss, [*self.columns_[name], *range(start, start + loss.n_inputs)], own
             start += loss.n_inputs
 
-    def coded_inputs(self, table: Table, columns: list[int]) -> Array:
+    def coded_inputs(self, table: Sequences, columns: list[int]) -> Array:
         return np.hstack([loss.coded_inputs(table, self.columns_[name]) for name, loss in self.losses_.items()])
 
     def given(self, covariates: Any, n_steps: int, past: Array | None) -> Self:
@@ -66,7 +66,7 @@ class ByColumns(Loss):
         }
         return placed
 
-    def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
+    def encoding(self, table: Sequences, columns: list[int]) -> list[Array | None]:
         if not all(isinstance(group, tuple | list) and len(group) == 3 for group in self.groups):
             raise TypeError(f"`groups` must be a list of (name, loss, columns); got {self.groups!r}.")
         self.losses_ = {name: as_loss(loss) for name, loss, _ in self.groups}
@@ -156,7 +156,7 @@ class ByColumns(Loss):
         }
 
 
-def _positions(keys: Any, table: Table) -> list[int]:
+def _positions(keys: Any, table: Sequences) -> list[int]:
     known = {key: i for i, name in enumerate(table.names or range(table.n_columns)) for key in (i, name)}
     keys = [keys] if np.ndim(keys) == 0 else list(keys)
     if not keys or any(key not in known for key in keys):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from skmarkov._checks import check_count
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import LabelForecast, Split, Splitter
 from skmarkov.losses.base import Evaluator, Future, Loss, Setting, along, draws_last
@@ -39,7 +39,7 @@ class LabelLoss(Loss):
         with np.errstate(divide="ignore"):
             return -np.log(self._emission(params))
 
-    def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
+    def encoding(self, table: Sequences, columns: list[int]) -> list[Array | None]:
         if len(columns) != 1:
             raise ValueError(
                 f"{type(self).__name__} reads one column of labels, but got {len(columns)}. Give each column its own "
@@ -92,7 +92,7 @@ class Categorical(LabelLoss):
     def __init__(self, labels: Any = None) -> None:
         self.labels = labels
 
-    def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
+    def encoding(self, table: Sequences, columns: list[int]) -> list[Array | None]:
         found = super().encoding(table, columns)
         if self.labels is None:
             return found

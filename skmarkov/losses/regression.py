@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from skmarkov._draws import n_draws, take
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.design import Design
 from skmarkov._sequences.roles import as_list
 from skmarkov._typing import Array, Draws
@@ -74,7 +74,7 @@ class Regression(Loss):
     def _link(self) -> Link:
         return LINKS[self.pivot_.link]
 
-    def encoding(self, table: Table, columns: list[int]) -> list[Array | None]:
+    def encoding(self, table: Sequences, columns: list[int]) -> list[Array | None]:
         if not table.inputs:
             raise ValueError(
                 "Regression is a loss for GibbsPosteriorSFT; with n_components=1 it is a plain regression. For inputs "
@@ -89,7 +89,7 @@ class Regression(Loss):
         self.design_ = Design.of(table.inputs_named(self.inputs), table.is_seen(columns))
         return self.loss_.encoding(table, columns)
 
-    def coded_inputs(self, table: Table, columns: list[int]) -> Array:
+    def coded_inputs(self, table: Sequences, columns: list[int]) -> Array:
         return self.design_.encode(table.inputs_named(self.inputs), table.is_seen(columns))
 
     def parameters(self, setting: Setting) -> dict[str, Parameter]:

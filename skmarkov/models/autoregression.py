@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Splitter
-from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk
+from skmarkov.models.base import Belief, ChainModel, Outlook, Predictive, ScalarRisk
 from skmarkov.models.inputs import FIXED_IN_ADVANCE, check_start, inputs_of, with_inputs
 from skmarkov.models.linear import LOG_TWO_PI, ConjugateAutoregression, Scaling, measure, tempered
 from skmarkov.models.linear_forecasts import Forecaster
@@ -52,7 +52,7 @@ class Autoregression(ChainModel):
     likelihood_kind = "density"
     takes_covariates = True
 
-    def _setup(self, table: Table) -> None:
+    def _setup(self, table: Sequences) -> None:
         order = self.settings_.order
         if max(order, 1) * table.n_columns > MAX_REGRESSORS:
             raise ValueError(
@@ -85,7 +85,7 @@ class Autoregression(ChainModel):
         self.coords_["covariate"] = names
         self.ties_ = np.eye(1 + len(names))  # the combinations of (1, inputs) that were 0 at every step so far
 
-    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
+    def runs(self, table: Sequences, cuts: Cuts, training: bool = False) -> Runs:
         runs = with_inputs(super().runs(table, cuts, training), table, self.settings_.design)
         if training and self.scaling_.n_inputs and self.ties_.size:
             self.ties_ = _still_tied(self.ties_, self.scaling_.rows(inputs_of(runs)[runs.steps(self.settings_.order)]))
@@ -129,7 +129,7 @@ class Autoregression(ChainModel):
             return statistics
         return Moments(statistics.steps, statistics.starts, statistics.origins)
 
-    def unfinished(self, table: Table, cuts: Cuts) -> Array:
+    def unfinished(self, table: Sequences, cuts: Cuts) -> Array:
         runs = self.runs(table, cuts)
         return open_from(runs, self.settings_.order) if self.filters(runs) else table.offsets[1:]
 
@@ -345,7 +345,7 @@ class Autoregression(ChainModel):
 
     def futures(
         self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator, inputs: Array | None = None
-    ) -> Futures:
+    ) -> Outlook:
         return Forecaster(self, belief).futures(history, np.empty((horizon, 0)) if inputs is None else inputs, rng)
 
     def simulate(

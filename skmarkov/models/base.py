@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, clone
 
 from skmarkov._checks import check_numbers
 from skmarkov._draws import log_mean_exp, n_draws
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Forecast, LabelForecast, Splitter
 from skmarkov.models.runs import NO_ROWS, Cuts, Runs, blocks, missing_rows
@@ -19,7 +19,7 @@ from skmarkov.parameters import ParameterSpace
 _SCORE_ERROR = 0.01  # the Monte Carlo error allowed in the score of a typical row, in nats
 
 
-class Settings(NamedTuple):
+class ChainOptions(NamedTuple):
     """What the estimator's parameters ask of a model."""
 
     order: int = 1
@@ -55,7 +55,7 @@ class Predictive(NamedTuple):
     n_draws: int
 
 
-class Futures(NamedTuple):
+class Outlook(NamedTuple):
     """Paths (m, horizon, n_columns), or probabilities (m, horizon, n_labels) of `labels`; and their `mean`."""
 
     draws: Array
@@ -94,7 +94,7 @@ class ObservedModel(BaseEstimator, ABC):
 
     Attributes
     ----------
-    settings_ : Settings
+    settings_ : ChainOptions
     statistics_ : object
         The statistics of the training data.
     space_ : ParameterSpace
@@ -110,14 +110,14 @@ class ObservedModel(BaseEstimator, ABC):
     takes_weights = False  # whether `summarise` heeds the runs' weights; otherwise the sequences are repeated
     has_exact_supremum = True
     is_smooth = True  # whether the likelihood is smooth enough in the parameters for Gaussian quadrature
-    settings_: Settings
+    settings_: ChainOptions
     space_: Any = None
     statistics_: Any = None
     n_starts = 1  # how many guesses to climb from
 
     # Fitting
 
-    def prepare(self, table: Table, settings: Settings) -> Self:
+    def prepare(self, table: Sequences, settings: ChainOptions) -> Self:
         """Return a copy that is set up for data like `table`, after checking that it can take them."""
         model = clone(self)
         model.settings_, model.coords_ = settings, {}
@@ -125,9 +125,9 @@ class ObservedModel(BaseEstimator, ABC):
         return model
 
     @abstractmethod
-    def _setup(self, table: Table) -> None: ...
+    def _setup(self, table: Sequences) -> None: ...
 
-    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
+    def runs(self, table: Sequences, cuts: Cuts, training: bool = False) -> Runs:
         """Encode a table."""
         numbers = table.numbers()
         return cuts.apply(numbers, missing_rows(numbers))
@@ -140,7 +140,7 @@ class ObservedModel(BaseEstimator, ABC):
     def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Any:
         """Return the statistics of the steps that have `depth` rows before them, and perhaps of the starts."""
 
-    def unfinished(self, table: Table, cuts: Cuts) -> Array:
+    def unfinished(self, table: Sequences, cuts: Cuts) -> Array:
         """Return the first row of each sequence that later rows need, if that is further back than the order."""
         return table.offsets[1:]
 
@@ -310,7 +310,7 @@ class ChainModel(ObservedModel):
         return runs.history(sequence, self.settings_.order)
 
     @abstractmethod
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Outlook:
         """Describe the steps after `history`, which may be shorter than the order."""
 
     def forecasts(
@@ -360,7 +360,7 @@ def best_categorical(counts: Array, totals: Any) -> float:
     return float(counts @ np.log(counts / totals))
 
 
-def check_one_column(table: Table, what: str) -> None:
+def check_one_column(table: Sequences, what: str) -> None:
     """Refuse several columns for a model of one variable."""
     if table.n_columns != 1:
         raise ValueError(

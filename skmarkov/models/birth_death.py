@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import logit, xlog1py, xlogy
 
 from skmarkov._draws import log_mean_exp
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Split, Splitter
-from skmarkov.models.base import Belief, ChainModel, Futures, Predictive, ScalarRisk, best_categorical, check_one_column
+from skmarkov.models.base import Belief, ChainModel, Outlook, Predictive, ScalarRisk, best_categorical, check_one_column
 from skmarkov.models.categorical import CategoricalChain
 from skmarkov.models.graph import Graph, check_entries
 from skmarkov.models.runs import Cuts, Runs
@@ -100,7 +100,7 @@ class BirthDeath(ChainModel):
         self.upper = upper
         self.recurrent = recurrent
 
-    def _setup(self, table: Table) -> None:
+    def _setup(self, table: Sequences) -> None:
         check_one_column(table, "A birth-death chain")
         if self.settings_.order != 1:
             raise ValueError(f"A birth-death chain has order 1; for order {self.settings_.order}, use 'categorical'.")
@@ -119,7 +119,7 @@ class BirthDeath(ChainModel):
         first = table.numbers()[0, 0]  # the bounds are conditional on it, so ends are priced by their distance from it
         self.anchor_ = 0.0 if self.settings_.stationary or np.isnan(first) else first
 
-    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
+    def runs(self, table: Sequences, cuts: Cuts, training: bool = False) -> Runs:
         runs = super().runs(table, cuts)
         if table.kinds != ("integer",):
             raise ValueError("A birth-death chain takes whole numbers; use model='categorical' or 'autoregressive'.")
@@ -360,7 +360,7 @@ class BirthDeath(ChainModel):
         up = self._chance_up(birth[:, None], graph.labels)
         return np.stack([1 - up, up], axis=2).reshape(len(birth), -1)
 
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Outlook:
         states, law = (history[0], np.ones(1)) if len(history) else (self.states_, self._start_law(belief))
         if states[0] < self.ends_[0] or states[-1] > self.ends_[1]:
             raise ValueError(f"X ends in the state {states[0]:.0f}, beyond the ends of {self!r}.")

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.chains import time_share
 from skmarkov.forecast import Splitter
 from skmarkov.models import gap_sums
 from skmarkov.models.backoff import Backoff
-from skmarkov.models.base import Belief, ChainModel, Futures, best_categorical, check_one_column
+from skmarkov.models.base import Belief, ChainModel, Outlook, best_categorical, check_one_column
 from skmarkov.models.bridges import Bridges, open_from
 from skmarkov.models.completion import gap_doubts, informative_counts, is_worth_searching, summable
 from skmarkov.models.conjugate import DirichletRows
 from skmarkov.models.contexts import TOO_MANY, Contexts, read_words
-from skmarkov.models.graph import MAX_ENTRIES, check_entries
+from skmarkov.models.graph import MAX_PROBABILITIES, check_entries
 from skmarkov.models.label_forecasts import Forecaster
 from skmarkov.models.learned import BIT
 from skmarkov.models.rows_risk import rows_risk
@@ -64,7 +64,7 @@ class CategoricalChain(ChainModel):
         self.states = states
         self.forbidden = forbidden
 
-    def _setup(self, table: Table) -> None:
+    def _setup(self, table: Sequences) -> None:
         check_one_column(table, "A categorical chain")
         self.first_states_ = table.labels(0) if self.states is None else read_states(self.states)
         if self.states is None and (named := named_states(self.settings_, self.first_states_)):
@@ -74,7 +74,7 @@ class CategoricalChain(ChainModel):
     def states_(self) -> Array:
         return self.first_states_ if self.statistics_ is None else self.statistics_.labels
 
-    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
+    def runs(self, table: Sequences, cuts: Cuts, training: bool = False) -> Runs:
         labels = self.states_
         if self.states is not None and (unseen := table.unseen(0, labels)):
             raise ValueError(f"X holds {unseen[:5]}, which are not among the declared states {labels[:20].tolist()}.")
@@ -130,7 +130,7 @@ class CategoricalChain(ChainModel):
     def certifiable(self, statistics: Counts) -> Counts:
         return statistics if statistics.bridges is None else replace(statistics, bridges=None)
 
-    def unfinished(self, table: Table, cuts: Cuts) -> Array:
+    def unfinished(self, table: Sequences, cuts: Cuts) -> Array:
         return open_from(self.runs(table, cuts, training=True), self.settings_.order)
 
     def _space(self, statistics: Counts) -> ParameterSpace:
@@ -280,7 +280,7 @@ class CategoricalChain(ChainModel):
     def _shares(self, belief: Belief) -> Array:
         """Return how likely each context is, when nothing is known of the past."""
         if self.settings_.stationary and self.settings_.order:
-            size = int(np.clip(MAX_ENTRIES // len(self.rows_.keys) ** 3, 16, 512))
+            size = int(np.clip(MAX_PROBABILITIES // len(self.rows_.keys) ** 3, 16, 512))
             return self._stationary(belief.spread(size)["transition"]).mean(0)
         cells, counts = self.rows_.locate(self.statistics_)
         return self.rows_.occurs(self.rows_.keys) + np.bincount(cells // len(self.states_), counts, len(self.rows_))
@@ -323,9 +323,9 @@ class CategoricalChain(ChainModel):
     def _is_vast(self, belief: Belief, n_steps: int = 0) -> bool:
         """Tell whether the chain is better followed along simulated paths than as a graph."""
         n_edges = sum(map(len, self._predicting(belief).memories)) * len(self.states_)
-        return belief.law is not None and n_edges > min(_MOST_EDGES + _EDGES_PER_STEP * n_steps, MAX_ENTRIES)
+        return belief.law is not None and n_edges > min(_MOST_EDGES + _EDGES_PER_STEP * n_steps, MAX_PROBABILITIES)
 
-    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+    def futures(self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator) -> Outlook:
         if self._is_vast(belief):
             return self._forecaster(belief).sampled_futures(belief.law.weights, history, horizon, rng)
         automaton = self._predicting(belief).automaton()

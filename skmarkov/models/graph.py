@@ -7,9 +7,9 @@ import numpy as np
 from skmarkov._compiled import compiled
 from skmarkov._recursions import walk
 from skmarkov._typing import Array
-from skmarkov.models.base import Futures
+from skmarkov.models.base import Outlook
 
-MAX_ENTRIES = 20_000_000  # in one array of probabilities
+MAX_PROBABILITIES = 20_000_000  # in one array of probabilities
 
 
 class Graph(NamedTuple):
@@ -23,15 +23,15 @@ class Graph(NamedTuple):
     def n_draws(self, horizon: int) -> int:
         """Return how many posterior draws a forecast can afford."""
         check_entries(horizon, len(self.labels), "Shorten the horizon.")
-        return int(np.clip(MAX_ENTRIES // max(len(self.source), horizon * len(self.labels)), 4, 2048))
+        return int(np.clip(MAX_PROBABILITIES // max(len(self.source), horizon * len(self.labels)), 4, 2048))
 
-    def forecast(self, draws: Array, mean: Array, start: Array, horizon: int) -> Futures:
+    def forecast(self, draws: Array, mean: Array, start: Array, horizon: int) -> Outlook:
         """Return the laws of the labels from a start law and the edges' probabilities: draws (m, E) and mean (1, E)."""
         laws = np.zeros((len(draws) + 2, horizon, len(self.labels)))
         _propagate(self.source, self.target, self.emitted, np.vstack([draws, draws.mean(0), mean]), start, laws)
         # The last two laws measure how far the draws' mean is off, which is all of the Monte Carlo error at first.
         proba = np.maximum(laws[:-2].mean(0) - laws[-2] + laws[-1], laws[:-2].mean(0) / 2)
-        return Futures(laws[:-2], proba / proba.sum(1, keepdims=True), self.labels)
+        return Outlook(laws[:-2], proba / proba.sum(1, keepdims=True), self.labels)
 
     def simulate(self, probability: Array, node: int, n_steps: int, rng: np.random.Generator) -> Array:
         """Return the labels (n_steps, 1) along a walk from `node`, with edge probabilities (E,)."""
@@ -41,9 +41,9 @@ class Graph(NamedTuple):
 
 def check_entries(n_rows: int, n_labels: int, advice: str) -> None:
     """Refuse a table of probabilities that is too large, before it is allocated."""
-    if n_rows * n_labels > MAX_ENTRIES:
+    if n_rows * n_labels > MAX_PROBABILITIES:
         raise ValueError(
-            f"A table of {n_rows:,} by {n_labels:,} probabilities is past the limit of {MAX_ENTRIES:,}. {advice}"
+            f"A table of {n_rows:,} by {n_labels:,} probabilities is past the limit of {MAX_PROBABILITIES:,}. {advice}"
         )
 
 

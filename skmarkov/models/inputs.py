@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.columns import MISSING
 from skmarkov._typing import Array
-from skmarkov.models.base import Settings
+from skmarkov.models.base import ChainOptions
 from skmarkov.models.runs import Runs
 
 FIXED_IN_ADVANCE = "the covariates are fixed in advance, and do not react to the values"
@@ -25,7 +25,7 @@ class InputRuns(Runs):
         return np.concatenate([self.values[index], self.inputs[index]], axis=2)
 
 
-def with_inputs(runs: Runs, table: Table, design: Any) -> Runs:
+def with_inputs(runs: Runs, table: Sequences, design: Any) -> Runs:
     """Attach the covariates of a table, if there is a design.
 
     Those of a skipped step are known only if they never change in its sequence, and are otherwise NaN.
@@ -62,7 +62,7 @@ def _constants(inputs: Array, offsets: Array) -> Array:
     return np.where(least == np.maximum.reduceat(inputs, offsets[:-1]), least, np.nan)
 
 
-def check_start(settings: Settings) -> None:
+def check_start(settings: ChainOptions) -> None:
     """Refuse a stationary start beside covariates."""
     if settings.stationary and settings.design is not None:
         raise ValueError("Values that follow `covariates` have no invariant law to start from. Use initial='given'.")

@@ -10,10 +10,10 @@ from scipy.optimize import differential_evolution, minimize
 
 from skmarkov._checks import check_numbers
 from skmarkov._draws import log_mean_exp, n_draws, take
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.forecast import Split, Splitter
-from skmarkov.models.base import Belief, ChainModel, Futures
+from skmarkov.models.base import Belief, ChainModel, Outlook
 from skmarkov.models.inputs import FIXED_IN_ADVANCE, check_start, next_inputs, with_inputs
 from skmarkov.models.runs import Cuts, Runs, blocks
 from skmarkov.parameters import Entrywise, Parameter, ParameterSpace
@@ -87,7 +87,7 @@ class Kernel(ChainModel):
         self.sample = sample
         self.log_stationary = log_stationary
 
-    def _setup(self, table: Table) -> None:
+    def _setup(self, table: Sequences) -> None:
         if not callable(self.log_density) or not isinstance(self.parameters, Mapping) or not self.parameters:
             raise TypeError(
                 "A Kernel takes a function log_density(x_next, x, **parameters) and a dict of their priors."
@@ -99,7 +99,7 @@ class Kernel(ChainModel):
         check_start(self.settings_)
         self.n_columns_ = table.n_columns
 
-    def runs(self, table: Table, cuts: Cuts, training: bool = False) -> Runs:
+    def runs(self, table: Sequences, cuts: Cuts, training: bool = False) -> Runs:
         return with_inputs(super().runs(table, cuts, training), table, self.settings_.design)
 
     def summarise(self, runs: Runs, depth: int, with_starts: bool) -> Windows:
@@ -241,10 +241,10 @@ class Kernel(ChainModel):
 
     def futures(
         self, belief: Belief, history: Array, horizon: int, rng: np.random.Generator, inputs: Array | None = None
-    ) -> Futures:
+    ) -> Outlook:
         check_numbers(_PATHS * horizon * self.n_columns_, "Lower `horizon`.")
         paths = self._paths(belief.spread(_PATHS), history, np.empty((horizon, 0)) if inputs is None else inputs, rng)
-        return Futures(paths, paths.mean(0))
+        return Outlook(paths, paths.mean(0))
 
     def simulate(
         self, belief: Belief, draw: Draws, n_steps: int, rng: np.random.Generator, inputs: Array | None = None

@@ -9,11 +9,11 @@ from skmarkov._typing import Array
 from skmarkov.forecast import Split
 from skmarkov.models import gap_sums
 from skmarkov.models.backoff import Backoff
-from skmarkov.models.base import Futures
+from skmarkov.models.base import Outlook
 from skmarkov.models.bridges import gap_spans
 from skmarkov.models.conjugate import sample_rows
 from skmarkov.models.contexts import Contexts
-from skmarkov.models.graph import MAX_ENTRIES, check_entries
+from skmarkov.models.graph import MAX_PROBABILITIES, check_entries
 from skmarkov.models.runs import Runs, blocks
 from skmarkov.models.words import distinct, find, keys_of
 
@@ -148,12 +148,12 @@ class Forecaster:
         contexts = rng.choice(rows.keys, size, p=shares / shares.sum())
         return contexts - contexts % n_labels ** len(history) + key
 
-    def sampled_futures(self, weights: Backoff, history: Array, horizon: int, rng: np.random.Generator) -> Futures:
+    def sampled_futures(self, weights: Backoff, history: Array, horizon: int, rng: np.random.Generator) -> Outlook:
         """Forecast along simulated paths, for a chain too large to propagate. `weights` are the concentrations."""
         rows = self.rows
         n_labels = len(rows.labels)
         check_entries(4 * horizon, n_labels, "Shorten the horizon.")
-        contexts = self._starts(history, min(MAX_ENTRIES // (horizon * n_labels), _MOST_PATHS), rng)
+        contexts = self._starts(history, min(MAX_PROBABILITIES // (horizon * n_labels), _MOST_PATHS), rng)
         draws = np.empty((len(contexts), horizon, n_labels))
         mean = np.empty((horizon, n_labels))
         for step in range(horizon):
@@ -161,7 +161,7 @@ class Forecaster:
             mean[step] = rows.normalised(concentration, known).mean(0)
             draws[:, step] = sample_rows(concentration, known, 1, rng)[0]
             contexts = (contexts * n_labels + _pick(draws[:, step], rng)) % n_labels**rows.order
-        return Futures(draws, mean, rows.labels)
+        return Outlook(draws, mean, rows.labels)
 
     def sampled_path(self, weights: Backoff, n_steps: int, rng: np.random.Generator) -> Array:
         """Simulate labels (n_steps, 1) under one posterior draw without making it, by a Pólya urn for each row."""

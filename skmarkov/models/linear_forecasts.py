@@ -7,7 +7,7 @@ import numpy as np
 from skmarkov._checks import check_numbers
 from skmarkov._draws import log_mean_exp
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import Belief, Futures
+from skmarkov.models.base import Belief, Outlook
 from skmarkov.models.inputs import next_inputs
 from skmarkov.models.linear import Scaling, System
 from skmarkov.models.linear_gaps import Bundles, Stretches
@@ -76,7 +76,7 @@ class Forecaster(NamedTuple):
         firsts = np.cumsum(lengths + 1) - lengths - 1
         return rows, np.delete(sum(each.means for each in filtered), firsts, axis=0) / _GAP_DRAWS
 
-    def futures(self, history: Array, inputs: Array, rng: np.random.Generator) -> Futures:
+    def futures(self, history: Array, inputs: Array, rng: np.random.Generator) -> Outlook:
         """Simulate the steps after `history` that have these `inputs` (horizon, P)."""
         horizon, side = len(inputs), len(self.scaling.centre)
         largest = max(horizon, len(self.model.statistics_.steps)) * side
@@ -90,7 +90,7 @@ class Forecaster(NamedTuple):
             contexts = centres = self._contexts(fixed[0, 1:], history[:, :side], size, rng)
         noise = rng.standard_normal((size, horizon, side))
         mean = self._centred(system).run(centres, fixed, 0 * noise).mean(0)
-        return Futures(self.scaling.restore(system.run(contexts, fixed, noise)), self.scaling.restore(mean))
+        return Outlook(self.scaling.restore(system.run(contexts, fixed, noise)), self.scaling.restore(mean))
 
     def simulate(self, draw: Draws, inputs: Array, rng: np.random.Generator) -> Array:
         """Return one sequence with these `inputs` (n_steps, P), under a single draw."""

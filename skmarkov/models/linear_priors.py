@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skmarkov._typing import Array, Draws
-from skmarkov.models.base import Settings
+from skmarkov.models.base import ChainOptions
 from skmarkov.models.conjugate import NormalInverseWishart
 from skmarkov.models.linear import Scaling
 from skmarkov.models.moments import Moments
@@ -23,7 +23,7 @@ class CentredSpace(ParameterSpace):
     Parameters
     ----------
     parameters : dict of str to Parameter
-    settings : Settings
+    settings : ChainOptions
     scaling : Scaling
         The default prior of the intercept is on the forecast after a context at its centre.
     moments : Moments
@@ -38,7 +38,7 @@ class CentredSpace(ParameterSpace):
     def __init__(
         self,
         parameters: Mapping[str, Parameter],
-        settings: Settings,
+        settings: ChainOptions,
         scaling: Scaling,
         moments: Moments,
         noise: Array,
@@ -104,7 +104,7 @@ class ConjugateSpace(CentredSpace):
     def __init__(
         self,
         parameters: Mapping[str, Parameter],
-        settings: Settings,
+        settings: ChainOptions,
         scaling: Scaling,
         moments: Moments,
         noise: Array,
@@ -132,7 +132,7 @@ def conjugate_prior(noise: Array, order: int, n_inputs: int = 0) -> NormalInvers
 
 
 def linear_space(
-    settings: Settings, scaling: Scaling, moments: Moments, noise: Array, coords: Mapping[str, Any]
+    settings: ChainOptions, scaling: Scaling, moments: Moments, noise: Array, coords: Mapping[str, Any]
 ) -> CentredSpace:
     """Return the parameters of an autoregression whose standardised noise is about `noise` (n_columns,)."""
     side, spread = len(noise), scaling.spread
@@ -156,7 +156,7 @@ def linear_space(
     return (ConjugateSpace if is_conjugate else CentredSpace)(parameters, settings, scaling, moments, noise, coords)
 
 
-def _coefficients(settings: Settings) -> Parameter:
+def _coefficients(settings: ChainOptions) -> Parameter:
     """Keep the coefficients stationary, unless some are fixed or their prior reaches past 1."""
     shape, (prior, fixed) = (settings.order,), settings.given("coef")
     is_pinned = fixed is not None and np.any(np.asarray(fixed) == np.asarray(fixed))  # some entry is not NaN

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array
 from skmarkov.models.autoregression import Autoregression
 from skmarkov.models.backoff import Backoff
-from skmarkov.models.base import ChainModel, Settings
+from skmarkov.models.base import ChainModel, ChainOptions
 from skmarkov.models.birth_death import BirthDeath
 from skmarkov.models.categorical import CategoricalChain
 from skmarkov.models.context_tree import CLEAR_NATS, ContextTree, is_clearly_better
@@ -42,7 +42,9 @@ class Order(NamedTuple):
     price: float = 0.0
 
 
-def choose_order(model: ChainModel, table: Table, weights: Array | None, settings: Settings, most: int) -> Order:
+def choose_order(
+    model: ChainModel, table: Sequences, weights: Array | None, settings: ChainOptions, most: int
+) -> Order:
     """Choose an order up to `most`: for labels by context trees, and for an autoregression by evidence."""
     if isinstance(model, BirthDeath):
         return Order(model, 1, 1)
@@ -65,8 +67,8 @@ def _deepest(runs: Runs, most: int, width: int = 1) -> int:
     return min(max(int(is_enough.sum()) - 1, 1), most)
 
 
-def _of_labels(model: ContextTree, table: Table, weights: Array | None, most: int) -> Order:
-    plain = CategoricalChain(model.states).prepare(table, Settings(0))
+def _of_labels(model: ContextTree, table: Sequences, weights: Array | None, most: int) -> Order:
+    plain = CategoricalChain(model.states).prepare(table, ChainOptions(0))
     runs = plain.runs(table, Cuts(table.offsets, weights=weights), training=True)
     n_labels = len(runs.labels)
     least = max((len(word) - 1 for word in model.forbidden or () if hasattr(word, "__len__")), default=0)
@@ -108,10 +110,10 @@ def _best_smoothed(layers: list[Layer], labels: Array) -> tuple[int, float]:
     return best, best_score
 
 
-def _of_numbers(model: Autoregression, table: Table, settings: Settings, most: int) -> Order:
+def _of_numbers(model: Autoregression, table: Sequences, settings: ChainOptions, most: int) -> Order:
     """Compare the orders on the same steps, under conjugate priors with the same noise."""
     side = table.n_columns
-    plain = Settings(0, design=settings.design)
+    plain = ChainOptions(0, design=settings.design)
     runs = model.prepare(table, plain).runs(table, Cuts(table.offsets))
     usual = int(10 * np.log10(table.n_rows))
     deepest = _deepest(runs, min(most, MAX_LAGS, max(min(usual, _MAX_LAGGED_VALUES // side), 1)), side)

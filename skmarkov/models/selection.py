@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.columns import show
 from skmarkov._typing import Array
 from skmarkov.models.autoregression import Autoregression
-from skmarkov.models.base import ChainModel, Settings
+from skmarkov.models.base import ChainModel, ChainOptions
 from skmarkov.models.birth_death import BirthDeath
 from skmarkov.models.categorical import CategoricalChain
 from skmarkov.models.conjugate import DirichletRows
-from skmarkov.models.graph import MAX_ENTRIES
+from skmarkov.models.graph import MAX_PROBABILITIES
 from skmarkov.models.linear import ConjugateAutoregression
 from skmarkov.models.linear_priors import conjugate_prior
 from skmarkov.models.moments import Moments
@@ -35,7 +35,7 @@ class Choice(NamedTuple):
     price: float = 0.0
 
 
-def choose_model(table: Table, settings: Settings) -> Choice:
+def choose_model(table: Sequences, settings: ChainOptions) -> Choice:
     """Choose by the kinds of the columns; for one column of whole numbers, by marginal likelihood."""
     if "label" in table.kinds and not _are_flags(table):
         return Choice(CategoricalChain())
@@ -45,7 +45,7 @@ def choose_model(table: Table, settings: Settings) -> Choice:
     candidates = [kind for kind in _EVIDENCE if named <= set(kind.parameter_names)] or [CategoricalChain]
     if len(candidates) == 1:
         return Choice(candidates[0]())
-    price, plain = float(np.log(len(candidates))), Settings(settings.order)
+    price, plain = float(np.log(len(candidates))), ChainOptions(settings.order)
     if _are_codes(table):
         candidates.remove(Autoregression)
     if settings.order != 1 or not _may_be_a_walk(table):
@@ -55,13 +55,13 @@ def choose_model(table: Table, settings: Settings) -> Choice:
     return Choice(best(), (CategoricalChain(),) * (best is BirthDeath), price)
 
 
-def _are_flags(table: Table) -> bool:
+def _are_flags(table: Sequences) -> bool:
     """Tell whether there are several columns whose only labels are True and False, which then count as 1 and 0."""
     columns = [j for j, kind in enumerate(table.kinds) if kind == "label"]
     return table.n_columns > 1 and all(table.labels(j).dtype == bool for j in columns)
 
 
-def _are_codes(table: Table) -> bool:
+def _are_codes(table: Sequences) -> bool:
     """Tell whether one column of whole numbers has few values, which recur."""
     labels = table.labels(0)
     if len(labels) > MAX_CODES:
@@ -74,7 +74,7 @@ def _are_codes(table: Table) -> bool:
     return bool(n_singles < _FEWEST_SINGLES or n_singles <= _SHARE_OF_SINGLES * counts.sum())
 
 
-def check_still_labels(model: ChainModel, table: Table) -> None:
+def check_still_labels(model: ChainModel, table: Sequences) -> None:
     """Refuse measurements in a stream whose first rows were taken for labels."""
     if not isinstance(model, CategoricalChain) or table.kinds == ("label",):
         return
@@ -82,7 +82,7 @@ def check_still_labels(model: ChainModel, table: Table) -> None:
         n_labels = len(model.states_) + len(new := table.unseen(0, model.states_))
         if not new or n_labels <= max(MAX_CODES, 2 * len(model.first_states_)):
             return
-        if not isinstance(choose_model(table, Settings(model.settings_.order)).model, Autoregression):
+        if not isinstance(choose_model(table, ChainOptions(model.settings_.order)).model, Autoregression):
             return
     raise ValueError(
         f"The first call of partial_fit saw only the whole numbers {show(model.first_states_)} and took them for "
@@ -91,7 +91,7 @@ def check_still_labels(model: ChainModel, table: Table) -> None:
     )
 
 
-def _may_be_a_walk(table: Table) -> bool:
+def _may_be_a_walk(table: Sequences) -> bool:
     """Glance at the first rows, which settles it for nearly all other data."""
     labels = table.labels(0)
     codes = table.codes(0, labels)[:_GLANCE]
@@ -103,14 +103,14 @@ def _log_flat_dirichlet(counts: Array, totals: Array, n_labels: int) -> float:
     return float(gammaln(counts + 1).sum() + (gammaln(n_labels) - gammaln(totals + n_labels)).sum())
 
 
-def _cell(table: Table) -> float:
+def _cell(table: Sequences) -> float:
     """Return the spacing of the coarsest grid that holds the values."""
     return float(max(np.gcd.reduce(np.diff(table.labels(0))), 1))
 
 
-def _categorical_evidence(table: Table, settings: Settings) -> float:
+def _categorical_evidence(table: Sequences, settings: ChainOptions) -> float:
     n_labels = len(table.labels(0))
-    if n_labels**2 > MAX_ENTRIES or n_labels ** (settings.order + 1) >= 2**62:
+    if n_labels**2 > MAX_PROBABILITIES or n_labels ** (settings.order + 1) >= 2**62:
         return -np.inf
     model = CategoricalChain().prepare(table, settings)
     runs = model.runs(table, Cuts(table.offsets), training=True)
@@ -126,7 +126,7 @@ def _categorical_evidence(table: Table, settings: Settings) -> float:
     return evidence - naming
 
 
-def _birth_death_evidence(table: Table, settings: Settings) -> float:
+def _birth_death_evidence(table: Sequences, settings: ChainOptions) -> float:
     model = BirthDeath().prepare(table, settings)
     runs = model.runs(table, Cuts(table.offsets))
     seams, n_steps = model.impossible(runs), len(runs.steps(1))
@@ -138,7 +138,7 @@ def _birth_death_evidence(table: Table, settings: Settings) -> float:
     return _log_flat_dirichlet(counts, counts.sum(keepdims=True), 2) - seam_cost
 
 
-def _autoregressive_evidence(table: Table, settings: Settings) -> float:
+def _autoregressive_evidence(table: Sequences, settings: ChainOptions) -> float:
     """Spread each whole number over its cell of the grid, so that a density can be compared with masses."""
     model, cell = Autoregression().prepare(table, settings), _cell(table)
     moments = model.summarise(model.runs(table, Cuts(table.offsets)), settings.order, False)
@@ -151,7 +151,7 @@ def _autoregressive_evidence(table: Table, settings: Settings) -> float:
     ).log_evidence + moments.n_steps * np.log(cell)
 
 
-_EVIDENCE: dict[type[ChainModel], Callable[[Table, Settings], float]] = {
+_EVIDENCE: dict[type[ChainModel], Callable[[Sequences, ChainOptions], float]] = {
     CategoricalChain: _categorical_evidence,
     BirthDeath: _birth_death_evidence,
     Autoregression: _autoregressive_evidence,

@@ -10,7 +10,7 @@ from skmarkov._sequences.labelled import is_labelled, key, labels_of
 from skmarkov._typing import Array
 from skmarkov.models.absorbing import find_absorbing
 from skmarkov.models.backoff import Backoff
-from skmarkov.models.base import Settings
+from skmarkov.models.base import ChainOptions
 from skmarkov.models.bridges import Bridges
 from skmarkov.models.completion import informative_counts
 from skmarkov.models.contexts import TOO_MANY, Contexts
@@ -23,7 +23,7 @@ _DIMS = "context", "next"
 _LEAST_FOR_NORMALS = 0.5  # below this concentration, a log ratio has a tail that no normal law or proposal follows
 
 
-def named_states(settings: Settings, seen: Array) -> list[Any]:
+def named_states(settings: ChainOptions, seen: Array) -> list[Any]:
     """Return the states that a labelled `prior` or `fixed` matrix names, though they are not among those `seen`."""
     axes = [labels_of(value)[-1] for value in settings.given("transition") if value is not None and is_labelled(value)]
     named = {key(label): label for axis in axes for label in axis or ()}
@@ -32,7 +32,7 @@ def named_states(settings: Settings, seen: Array) -> list[Any]:
     return [label for text, label in named.items() if text not in known] if known <= set(named) else []
 
 
-def gives_each_row(settings: Settings) -> bool:
+def gives_each_row(settings: ChainOptions) -> bool:
     """Tell whether the user's `prior` or `fixed` needs a row for every context."""
     prior, fixed = settings.given("transition")
     if fixed is not None or prior is None:
@@ -40,7 +40,7 @@ def gives_each_row(settings: Settings) -> bool:
     return (len(labels_of(prior)) if is_labelled(prior) else np.ndim(prior)) > 1
 
 
-def with_given(rows: Contexts, settings: Settings) -> Contexts:
+def with_given(rows: Contexts, settings: ChainOptions) -> Contexts:
     """Check the user's prior and known entries, and put them into `rows`."""
     if not settings.prior and not settings.fixed:
         return rows
@@ -59,7 +59,7 @@ def with_given(rows: Contexts, settings: Settings) -> Contexts:
 
 
 def with_default(
-    rows: Contexts, settings: Settings, statistics: Counts, bridges: Bridges | None
+    rows: Contexts, settings: ChainOptions, statistics: Counts, bridges: Bridges | None
 ) -> tuple[Contexts, float, float]:
     """Learn the prior and the absorbing states, unless the user gave a prior. Add the price and score of `Learned`."""
     if settings.given("transition")[0] is not None or (rows.is_constrained and not rows.n_free()):

@@ -11,7 +11,7 @@ from skmarkov._checks import check_numbers
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters.links import Pivot
 
-MAX_ENTRIES = 20_000_000  # of one parameter
+MAX_PARAMETER_ENTRIES = 20_000_000  # of one parameter
 
 
 class Parameter(ABC):
@@ -34,7 +34,7 @@ class Parameter(ABC):
     pivot: Pivot | None = None  # set on the level of a regression
 
     def __init__(self, shape: tuple[int, ...], dims: tuple[str, ...] = (), price: float = 0.0) -> None:
-        check_numbers(math.prod(shape), "Use fewer columns, lags or labels.", MAX_ENTRIES)
+        check_numbers(math.prod(shape), "Use fewer columns, lags or labels.", MAX_PARAMETER_ENTRIES)
         self.shape = shape
         self.dims = dims
         self.price = price

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.labelled import key
 from skmarkov._typing import Array
 from skmarkov.plot._track import find_column
@@ -13,14 +13,14 @@ from skmarkov.plot._track import find_column
 _MAX_LANES = 20
 
 
-def ages(table: Table, rows: Array) -> tuple[Array, Array]:
+def ages(table: Sequences, rows: Array) -> tuple[Array, Array]:
     """Return the sequence of each of some rising `rows`, and the time since the first of them in that sequence."""
     sequence = np.searchsorted(table.offsets, rows, side="right") - 1
     clock = rows if table.elapsed is None or table.times is None else table.times[rows]
     return sequence, clock - clock[np.searchsorted(sequence, sequence)]
 
 
-def lanes(table: Table, proba: Any, column: int | str, sequences: Sequence[Any] | None) -> dict[str, Any]:
+def lanes(table: Sequences, proba: Any, column: int | str, sequences: Sequence[Any] | None) -> dict[str, Any]:
     """Return the fields of a `StateDisplay` of some sequences, from probabilities in the caller's layout."""
     names = list(range(len(table.offsets) - 1)) if table.ids is None else table.ids.tolist()
     chosen = range(min(len(names), _MAX_LANES)) if sequences is None else _find(sequences, names)

@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.cells import as_array, is_collection, is_frame
 from skmarkov._sequences.clock import as_times
 from skmarkov._sequences.roles import column_keys, find_columns, select
@@ -56,7 +56,7 @@ class Track(NamedTuple):
         return {"f": 1, "M": np.timedelta64(timedelta(days=1)), "O": timedelta(days=1)}[self.time.dtype.kind]
 
 
-def find_column(table: Table, column: int | str) -> tuple[int, str]:
+def find_column(table: Sequences, column: int | str) -> tuple[int, str]:
     """Return the position and the name, perhaps empty, of the column that the user gave by either."""
     names = table.names or [""] * table.n_columns
     positions = {key: i for i, name in enumerate(names) for key in (i, name)}

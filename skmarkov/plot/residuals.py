@@ -9,7 +9,7 @@ from matplotlib.gridspec import SubplotSpec
 from scipy import stats
 
 from skmarkov._checks import check_count
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Seed
 from skmarkov.inspection._residuals import normal_scores
 from skmarkov.plot._display import INK, Panels, legend_above, literal
@@ -161,7 +161,7 @@ class ResidualDisplay(Panels):
         legend_above(ax, lines)
 
 
-def _times(estimator: Any, X: Any, time: Any, table: Table) -> tuple[Array, str]:
+def _times(estimator: Any, X: Any, time: Any, table: Sequences) -> tuple[Array, str]:
     """Return a time for each row of one sequence, and their name. A skipped step has no residual, so any will do."""
     rows = np.ravel(table.restore(np.arange(table.n_rows)))
     times, name = clock(X, time_column(estimator, X) if time is None else time, len(rows))

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from skmarkov._checks import check_number
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._sequences.labelled import key
 from skmarkov._typing import Array
 from skmarkov.plot._display import INK, Display, legend_above, literal, literals, posterior_of
@@ -269,7 +269,7 @@ class CovariateDisplay(Display):
 class _Paths:
     """The rows that show a state: their `codes`, their `sequence`, and their `age` since its first such row."""
 
-    def __init__(self, table: Table, codes: Array) -> None:
+    def __init__(self, table: Sequences, codes: Array) -> None:
         rows = np.flatnonzero(codes >= 0)
         self.codes = codes[rows]
         self.sequence, self.age = ages(table, rows)

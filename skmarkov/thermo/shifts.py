@@ -16,7 +16,7 @@ from skmarkov.thermo import _automata, _graphs, _perron
 MAX_STATES = 2**20
 MAX_WORDS = 2**22
 MAX_LENGTH = 2**12
-MAX_ENTRIES = 2**27  # in one table of words: 1 GiB
+MAX_WORD_ENTRIES = 2**27  # in one table of words: 1 GiB
 
 
 class WordGraph(NamedTuple):
@@ -283,7 +283,7 @@ class Shift:
         return counts
 
     def _check_size(self, length: int, limit: int) -> None:
-        self._counts(length, min(limit, MAX_ENTRIES // max(1, _check_length(length))))
+        self._counts(length, min(limit, MAX_WORD_ENTRIES // max(1, _check_length(length))))
 
     def _spell(self, length: int) -> tuple[Array, Array]:
         """The allowed words, and the reader's state after each."""

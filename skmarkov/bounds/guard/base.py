@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Self
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov.bounds.guard.evidence import Evidence
 from skmarkov.bounds.guard.schedule import Progress
 from skmarkov.models.base import Belief, ChainModel
@@ -17,7 +17,7 @@ class Batch(NamedTuple):
     ----------
     model : ObservedModel
         The assumed model. Its ``statistics_`` include these rows.
-    table : Table
+    table : Sequences
     runs : Runs
     statistics : object
         Of these rows alone.
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     """
 
     model: Any
-    table: Table
+    table: Sequences
     runs: Runs
     statistics: Any
     call: int

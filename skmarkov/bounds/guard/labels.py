@@ -16,7 +16,7 @@ from skmarkov.bounds.guard.groups import N_ASIDES, Groups, Symbols
 from skmarkov.bounds.guard.lower import Bets
 from skmarkov.bounds.guard.schedule import Progress, Share, Spans
 from skmarkov.models.base import Belief
-from skmarkov.models.graph import MAX_ENTRIES
+from skmarkov.models.graph import MAX_PROBABILITIES
 from skmarkov.models.runs import Cuts
 
 _COUNTED = Share(head=1 << 20, every=16)
@@ -96,7 +96,7 @@ class LabelGuard(Guard):
     def _forecasts(self, fitted: Any, belief: Belief) -> tuple[Array, Array] | None:
         """Return the labels that the fit forecasts, and its mean laws (n_contexts, n_labels) in the cells' contexts."""
         contexts = self.cells.words[self.cells.rests, :-1]
-        if not fitted.has_states or len(contexts) * len(fitted.states_) > MAX_ENTRIES:
+        if not fitted.has_states or len(contexts) * len(fitted.states_) > MAX_PROBABILITIES:
             return None
         windows = self.cells.labels[contexts if self.cells.order else [[0]]]
         table = read(windows[..., None])

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from skmarkov._sequences import Table
+from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
 from skmarkov.bounds.guard.anchored import AnchoredGuard
 from skmarkov.bounds.guard.anchors import Anchor, autoregression_anchor
@@ -190,7 +190,7 @@ def _with_rounding(evidence: Evidence, values: Array) -> Evidence:
     )
 
 
-def whole_columns(table: Table, runs: Runs) -> Array:
+def whole_columns(table: Sequences, runs: Runs) -> Array:
     """Tell which columns hold only whole numbers."""
     is_whole = np.array([kind != "real" for kind in table.kinds])
     return is_whole & (is_whole.any() and not np.any(abs(runs.values) > _EXACT))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from skmarkov._hidden.dynamics.base import Dynamics
-from skmarkov._hidden.observations import Observations
+from skmarkov._core.dynamics.base import Dynamics
+from skmarkov._core.observations import Observations
 from skmarkov._recursions import Course, Trellis
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Distributed, Parameter, ParameterSpace, RootSimplex

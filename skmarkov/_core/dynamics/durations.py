@@ -10,8 +10,8 @@ import numpy as np
 from scipy import stats
 from scipy.special import binom
 
+from skmarkov._core.dynamics.base import Dynamics
 from skmarkov._draws import matrix_power
-from skmarkov._hidden.dynamics.base import Dynamics
 from skmarkov._recursions import Trellis
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Distributed, Magnitude, Parameter

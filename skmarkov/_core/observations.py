@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmarkov._hidden.capacity import check_values
+from skmarkov._core.capacity import check_values
 from skmarkov._typing import Array
 from skmarkov.losses import Loss
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from skmarkov._core.capacity import check_words
+from skmarkov._core.observations import Observations
 from skmarkov._draws import matrix_power
-from skmarkov._hidden.capacity import check_words
-from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Course, Trellis
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Parameter, ParameterSpace

@@ -8,11 +8,11 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from scipy.sparse import csr_array
 
+from skmarkov._core.dynamics import Dynamics
+from skmarkov._core.observations import Observations
+from skmarkov._core.seen import SeenMoves, seen_edges, set_aside_seen
+from skmarkov._core.seen_types import SeenTypes
 from skmarkov._draws import n_draws, take
-from skmarkov._hidden.dynamics import Dynamics
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.seen import SeenMoves, seen_edges, set_aside_seen
-from skmarkov._hidden.seen_types import SeenTypes
 from skmarkov._recursions import Recursion
 from skmarkov._recursions.simd import WIDTH
 from skmarkov._typing import Array, Draws
@@ -46,7 +46,7 @@ def summing(group: Array, n_groups: int) -> Callable[[Array], Array]:
 
 
 @dataclass(frozen=True)
-class HiddenModel:
+class JointModel:
     """Z(θ) = ∫ exp(-beta * total loss) dμ_θ, where `dynamics` gives μ_θ and `space` charts θ.
 
     Paths that use a `barred` symbol are left out.

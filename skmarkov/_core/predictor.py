@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skmarkov._checks import check_numbers
+from skmarkov._core.horizon import Horizon
+from skmarkov._core.model import JointModel, summing
+from skmarkov._core.observations import Observations
 from skmarkov._draws import log_sum_exp, take
-from skmarkov._hidden.horizon import Horizon
-from skmarkov._hidden.model import HiddenModel, summing
-from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion
 from skmarkov._typing import Array, Draws
 from skmarkov.inference.sampler import resample
@@ -32,7 +32,7 @@ def check_possible(log_weight: float) -> None:
 class Predictor(NamedTuple):
     """A model with m `draws` of its parameters and their `weights` (m,)."""
 
-    model: HiddenModel
+    model: JointModel
     draws: Draws
     weights: Array
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skmarkov._hidden.dynamics.continuous import ContinuousTime, default_rates
+from skmarkov._core.dynamics.continuous import ContinuousTime, default_rates
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Parameter, ParameterSpace
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from skmarkov._core.model import Expectations, JointModel
+from skmarkov._core.observations import Observations
 from skmarkov._draws import take
-from skmarkov._hidden.model import Expectations, HiddenModel
-from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Recursion
 from skmarkov._typing import Array
 from skmarkov.inference.separable import Stencil, Terms
@@ -31,7 +31,7 @@ class Gradient:
     Without `with_prior` it is log Z alone, in the same coordinates.
     """
 
-    def __init__(self, model: HiddenModel, data: Observations, with_prior: bool = True) -> None:
+    def __init__(self, model: JointModel, data: Observations, with_prior: bool = True) -> None:
         self.model = model
         self.data = data
         self.with_prior = with_prior

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from skmarkov._core.dynamics import Dynamics
+from skmarkov._core.dynamics.clusters import Clustered
+from skmarkov._core.observations import Observations
 from skmarkov._draws import log_sum_exp
-from skmarkov._hidden.dynamics import Dynamics
-from skmarkov._hidden.dynamics.clusters import Clustered
-from skmarkov._hidden.observations import Observations
 from skmarkov._typing import Array, Draws
 
 _BLOCK = 2**18

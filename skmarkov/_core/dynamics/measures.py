@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skmarkov._hidden.dynamics.base import Dynamics
+from skmarkov._core.dynamics.base import Dynamics
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Entrywise, Parameter
 from skmarkov.parameters.dirichlet import default_simplex

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import stats
 from scipy.sparse.csgraph import floyd_warshall
 
-from skmarkov._hidden.dynamics.base import Dynamics
-from skmarkov._hidden.observations import Observations
+from skmarkov._core.dynamics.base import Dynamics
+from skmarkov._core.observations import Observations
 from skmarkov._recursions import Course
 from skmarkov._recursions.exponential import exponentials, product_cells
 from skmarkov._typing import Array, Draws

@@ -18,7 +18,7 @@ _MOST_CODES = 7
 _ROWS_FOR_A_CODE = 10
 
 
-class Table:
+class Sequences:
     """Rows grouped by sequence, oldest first.
 
     Arrays that it returns may share memory with the caller's data, so never write to them.
@@ -33,7 +33,7 @@ class Table:
         The names of the columns, if they had any.
     header : data frame or ndarray
         Has the caller's columns, for ``validate_data(estimator, header, skip_check_array=True)``.
-    covariates : Table or None
+    covariates : Sequences or None
         The inputs of the same rows. A skipped step repeats those of the row before.
     times : ndarray of shape (n_rows,) or None
         When each row was seen. Dates are days since 1970, and on a grid the unit is a step.
@@ -41,15 +41,15 @@ class Table:
         With times but no grid, the time from each row to the next of its sequence, and 0 at the last.
     weights : ndarray of shape (n_sequences,) or None
         How often each sequence occurred.
-    known : Table or None
+    known : Sequences or None
         The hidden symbol of the rows where it is known.
     """
 
-    covariates: "Table | None" = None
+    covariates: "Sequences | None" = None
     times: Array | None = None
     elapsed: Array | None = None
     weights: Array | None = None
-    known: "Table | None" = None
+    known: "Sequences | None" = None
     keys: Sequence[Any] = ()  # of the caller's columns, if some have a role
     inputs: Mapping[int, tuple[str, Column]] = {}  # by the caller's position, in the caller's order of rows
     all_inputs: Sequence[str] = ()  # of a table of inputs, the names of all that were read with it
@@ -79,10 +79,10 @@ class Table:
         """For each column, "label" (text, boolean, categorical), "integer" (whole numbers of any dtype) or "real"."""
         return tuple(column.kind for column in self.columns)
 
-    def inputs_named(self, wanted: Any) -> "Table":
+    def inputs_named(self, wanted: Any) -> "Sequences":
         """Return some of the columns that were read as inputs. A skipped step repeats the row before."""
         names, columns = zip(*(self.inputs[at] for at in find_columns(wanted, self.keys, "covariates")), strict=True)
-        table = Table(Cells(list(columns), list(names)), self.layout.carried())
+        table = Sequences(Cells(list(columns), list(names)), self.layout.carried())
         table.all_inputs = [name for name, _ in self.inputs.values()]
         return table
 
@@ -135,7 +135,7 @@ class Table:
         """Arrange a result of shape (n_rows, ...) as the caller arranged the rows."""
         return self.layout.restore(result)
 
-    def align(self, per_row: Any, name: str = "symbols") -> "Table":
+    def align(self, per_row: Any, name: str = "symbols") -> "Sequences":
         """Read one value for each row, given in the caller's layout, as a one-column table in this table's order."""
         cells = self._read_nested(per_row, name) if self._is_nested(per_row) else from_one(per_row, name)
         shape = (len(cells.columns[0]), len(cells.columns))
@@ -144,7 +144,7 @@ class Table:
                 f"{name} needs one value for each of the {self.layout.n_given} rows of X, but has {shape[0]} row(s) "
                 f"and {shape[1]} column(s). Put NaN or None where a value is unknown."
             )
-        return Table(cells, self.layout)
+        return Sequences(cells, self.layout)
 
     def _is_nested(self, per_row: Any) -> bool:
         """Tell whether `per_row` comes in one piece for each sequence."""

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from skmarkov._hidden.dynamics.base import Dynamics
-from skmarkov._hidden.dynamics.clusters import Clustered
-from skmarkov._hidden.dynamics.continuous import Clock, ContinuousTime
-from skmarkov._hidden.dynamics.durations import Durations
-from skmarkov._hidden.dynamics.logit import LogitMeasures
-from skmarkov._hidden.dynamics.measures import GibbsMeasures, MarkovMeasures
+from skmarkov._core.dynamics.base import Dynamics
+from skmarkov._core.dynamics.clusters import Clustered
+from skmarkov._core.dynamics.continuous import Clock, ContinuousTime
+from skmarkov._core.dynamics.durations import Durations
+from skmarkov._core.dynamics.logit import LogitMeasures
+from skmarkov._core.dynamics.measures import GibbsMeasures, MarkovMeasures
 from skmarkov._typing import Array
 from skmarkov.thermo import PotentialFamily, Shift
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from skmarkov._core.dynamics.measures import MarkovMeasures
+from skmarkov._core.observations import Observations
 from skmarkov._draws import n_draws, take
-from skmarkov._hidden.dynamics.measures import MarkovMeasures
-from skmarkov._hidden.observations import Observations
 from skmarkov._recursions import Course
 from skmarkov._typing import Array, Draws
 from skmarkov.parameters import Parameter, ParameterSpace

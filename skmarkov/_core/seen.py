@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skmarkov._hidden.dynamics import Dynamics
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.seen_types import SeenTypes, set_aside_types
+from skmarkov._core.dynamics import Dynamics
+from skmarkov._core.observations import Observations
+from skmarkov._core.seen_types import SeenTypes, set_aside_types
 from skmarkov._typing import Array, Draws
 
 _BLOCK = 2**18

@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from skmarkov._checks import check_numbers
-from skmarkov._hidden.observations import Observations
-from skmarkov._hidden.predictor import Predictor
+from skmarkov._core.observations import Observations
+from skmarkov._core.predictor import Predictor
 from skmarkov._typing import Array
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skmarkov._checks import check_count
-from skmarkov._hidden.observations import Observations
+from skmarkov._core.observations import Observations
 from skmarkov._typing import Array
 
 

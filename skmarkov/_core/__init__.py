@@ -1,0 +1,1 @@
+"""A model as transitions times emissions: its likelihood, gradient and predictions, for both estimators."""
