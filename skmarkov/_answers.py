@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skmarkov._checks import check_count
+from skmarkov._checks import check_count, check_numbers
 from skmarkov._core.horizon import Horizon
 from skmarkov._sequences import Sequences
 from skmarkov._typing import Array, Draws
@@ -92,6 +92,7 @@ class TransitionAnswers(ABC):
         """Check the arguments of `sample`. In continuous time, a number of rows are a unit of time apart."""
         check_is_fitted(self)
         self._check_takes(covariates)
-        if self._is_continuous and isinstance(n_samples, Integral):
-            n_samples = np.arange(check_count(n_samples, "n_samples", 10**8))
+        if isinstance(n_samples, Integral):
+            check_numbers(3 * check_count(n_samples, "n_samples"), "Lower `n_samples`.")
+            n_samples = np.arange(int(n_samples)) if self._is_continuous else n_samples
         return Horizon.of(n_samples, "n_samples", None, self._is_continuous, covariates, self.design_)

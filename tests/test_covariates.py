@@ -153,3 +153,12 @@ def test_one_frame_goes_through_a_search_and_a_pickle(chain):
     )
     assert search.best_params_ == {"order": 1}
     assert_equal(pickle.loads(pickle.dumps(chain)).score_steps(LABELS), chain.score_steps(LABELS))
+
+
+def test_covariates_that_nearly_determine_each_other_get_no_bound():
+    rng = np.random.default_rng(0)
+    start, length = np.sort(rng.uniform(1.6e9, 1.7e9, 1000)), rng.exponential(size=1000)
+    is_long = np.roll(rng.random(1000) < expit(1.5 * (length - 1)), 1)
+    X = pd.DataFrame({"is_long": is_long, "start": start, "end": start + length})
+    assert TemperedVBMarkov(covariates=["start", "end"]).fit(X).risk_bound_ == np.inf
+    assert TemperedVBMarkov(covariates=["start", "end"]).fit(X.assign(end=length)).risk_bound_ < 0.1

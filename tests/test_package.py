@@ -44,13 +44,9 @@ def test_imports_point_down(part):
     assert {name for name in imported if LAYER[name] > LAYER[part]} == set()
 
 
-@pytest.mark.parametrize(
-    "path", [*PACKAGE.glob("bounds/*.py"), *PACKAGE.glob("inference/*.py")], ids=lambda path: path.name
-)
-def test_inference_names_no_model(path):
-    imported = {name for name in imported_names(path) if name.startswith(("skmarkov.models", "skmarkov.losses"))}
-    named = {*skmarkov.models.__all__, *skmarkov.losses.__all__} - {"ChainModel"}
-    assert not named & {name.split(".")[-1] for name in imported}
+@pytest.mark.parametrize("path", sorted(PACKAGE.glob("inference/*.py")), ids=lambda path: path.name)
+def test_inference_sees_only_a_target(path):
+    assert {"models", "losses", "thermo"} & set(imported_parts(path)) == set()
 
 
 def test_importing_compiles_nothing_and_needs_no_extra():

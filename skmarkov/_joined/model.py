@@ -29,6 +29,8 @@ from skmarkov.parameters import ParameterSpace
 
 _SCORE_DRAWS = 64
 _FORECAST_DRAWS = 512
+_TIED = 1e-12  # a direction of the covariates this much shorter than the longest is rounding
+_THIN = 1e-5  # and along one this much shorter, the optimiser can stop far below the top
 
 
 class JoinedChain(ObservedModel):
@@ -129,6 +131,8 @@ class JoinedChain(ObservedModel):
         return mode.point + rng.standard_normal((size, len(mode.point))) @ mode.root.T / np.sqrt(alpha)
 
     def supremum(self, statistics: Rows) -> float:
+        if statistics.covariates is not None and _are_nearly_tied(statistics.covariates):
+            return np.inf
         likelihood = Likelihood(self, statistics)
         if (atoms := self.space_.atoms()) is not None:
             return float(likelihood(self.space_.constrain(atoms[0])).max())
@@ -165,3 +169,9 @@ class JoinedChain(ObservedModel):
     def sample_rows(self, belief: Belief, horizon: Horizon, rng: np.random.Generator) -> Array:
         n_columns = self.statistics_.values.shape[1]
         return self.predictor(belief.sample(1, rng)).simulate(horizon.alone(), n_columns, rng)[0]
+
+
+def _are_nearly_tied(covariates: Array) -> bool:
+    offsets = covariates - covariates.mean(0)
+    lengths = np.linalg.svd(offsets / (np.linalg.norm(offsets, axis=0) + 1e-300), compute_uv=False)
+    return bool(np.any((lengths > _TIED * lengths[0]) & (lengths < _THIN * lengths[0])))

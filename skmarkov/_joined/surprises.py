@@ -204,7 +204,7 @@ def _groups(outcomes: Outcomes, runs: Any, settings: ChainOptions, errors: Array
         standardised = ((data.covariates[leaving] - design.mean) / design.spread).T[:_N_COVARIATES]
         covariates[: len(standardised)] = standardised
     spans = np.ones(len(rows)) if data.elapsed is None else np.where(rows > firsts, data.elapsed[leaving], 1)
-    return [*sets, *_level(1.1 * covariates), np.floor(np.log2(spans)).astype(np.intp) % _SIZE]
+    return [*sets, *_level(1.1 * covariates), (np.frexp(spans)[1] - 1) % _SIZE]
 
 
 def _octave(counts: Array) -> Array:

@@ -124,7 +124,11 @@ class ContinuousTime(Dynamics):
         return np.moveaxis(exponentials(self._rates(draws), np.array([1 if elapsed is None else elapsed]))[0], -1, 0)
 
     def _chains(self, draws: Draws) -> tuple[Array, None]:
-        return self.matrix(draws, self.clock.unit.max())[:, self.graph.source, self.graph.symbol], None
+        """Take the move over a short random span, which has the chain's support and stationary law, and is cheap."""
+        rates = np.moveaxis(self._rates(draws)[0], -1, 0)
+        rates = rates / np.maximum(rates.sum(2).max(1), 1 / self.clock.unit.max())[:, None, None]
+        system = np.eye(rates.shape[1]) * (1 + rates.sum(2, keepdims=True)) - rates
+        return np.linalg.inv(system.mT)[:, self.graph.symbol, self.graph.source], None  # transposed, it needs no pivots
 
     def _rates(self, draws: Draws, covariates: Array | None = None) -> Array:
         """Return the rates (G, K, K, m), with 0 on the diagonal, at each of some covariates (G, P)."""
