@@ -21,6 +21,9 @@ from skmarkov.parameters import LearnedSimplex, ParameterSpace
 _MAX_MISFIT = 0.3  # in standard deviations
 _CHECKED_ROWS = 2**19  # rows times pairs of points
 _PAIRS = 8, 64
+_DOUBTFUL = 0.5  # up to this misfit, a few pairs cannot tell, and sampling long data costs far more than a second look
+_PAIRS_AGAIN = 32
+_MAX_VARIANCE_ERROR = 0.15  # relative
 
 
 def approximate(job: Job, symmetry: Symmetry, start: Array) -> Fit | None:
@@ -56,18 +59,31 @@ def _checked(job: Job, normal: Normal) -> tuple[Normal, Array] | None:
     """Return the normal at its best centre, and log importance weights there; or None if the posterior is unlike it.
 
     Under a normal posterior the whitened gradient is minus the whitened point. What is left over is the misfit. Along
-    any coordinate, its root mean square bounds the errors of the mean and of the variance, to first order.
+    any coordinate, its root mean square bounds the errors of the mean and of the variance, to first order. Where that
+    bound is just too high, more points measure the variance's error itself, as the misfit's slope along the coordinate.
     """
     n_pairs = int(np.clip(_CHECKED_ROWS // len(job.data.rows), *_PAIRS))
-    noise = job.rng.standard_normal((n_pairs, len(normal.centre)))
-    noise = np.vstack([noise, -noise])
+    gradient = Gradient(job.model, job.data)
     widths = np.linalg.norm(normal.root, axis=1)
-    values, slopes = Gradient(job.model, job.data)(normal.centre + noise @ normal.root.T, 1e-3 * widths)
-    if not np.isfinite(values).all():
-        return None
-    residuals = slopes @ normal.root + noise
-    shift = residuals.mean(0)
-    misfits = np.sqrt(np.mean(((residuals - shift) @ normal.root.T) ** 2, axis=0)) / widths
-    if not job.report("variational step") and misfits.max() > _MAX_MISFIT:
-        return None
-    return normal._replace(centre=normal.centre + normal.root @ shift), values - normal.log_density(noise - shift)
+    for is_second_look in False, True:
+        noise = job.rng.standard_normal((_PAIRS_AGAIN if is_second_look else n_pairs, len(normal.centre)))
+        noise = np.vstack([noise, -noise])
+        offsets = noise @ normal.root.T
+        values, slopes = gradient(normal.centre + offsets, 1e-3 * widths)
+        if not np.isfinite(values).all():
+            return None
+        residuals = slopes @ normal.root + noise
+        shift = residuals.mean(0)
+        misfits = (residuals - shift) @ normal.root.T / widths
+        largest = np.sqrt(np.mean(misfits**2, axis=0)).max()
+        is_accurate = largest < _MAX_MISFIT
+        if is_second_look:
+            variance_errors = np.sum(misfits * offsets, axis=0) * widths / np.sum(offsets**2, axis=0)
+            is_accurate |= largest < _DOUBTFUL and abs(variance_errors).max() < _MAX_VARIANCE_ERROR
+        if job.report("variational step") or is_accurate:
+            return normal._replace(centre=normal.centre + normal.root @ shift), values - normal.log_density(
+                noise - shift
+            )
+        if largest > _DOUBTFUL or n_pairs >= _PAIRS_AGAIN:
+            break
+    return None

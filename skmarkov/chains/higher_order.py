@@ -17,7 +17,7 @@ _MAX_UNSETTLED_STEPS = 100_000
 
 
 class ARChain(Chain):
-    """Chains ``X[t] = intercept + coef[0] * X[t - 1] + coef[1] * X[t - 2] + ... + scale * noise[t]``.
+    """Chains ``X[t] = intercept + coef[0] * X[t - 1] + coef[1] * X[t - 2] + … + scale * noise[t]``.
 
     The noise is standard Gaussian. They compare with chains of any other order, and with an :class:`AR1Chain`. In
     the methods, ``start`` is ``"stationary"``, one value for all lags, or values (..., order) with the latest first. A
