@@ -73,6 +73,8 @@ SETTINGS = {
     "learned prior": ("gaussian", 3, 150, LEVELS | {"transition": None}, NUMBERS),
     "covariate": ("gaussian", 2, 200, LEVELS | {"transition_effect": stats.norm()}, TIMED),
     "continuous time": ("gaussian", 2, 150, LEVELS | {"intensity": stats.gamma(2, scale=0.15)}, TIMED),
+    "clusters": ("gaussian", 2, 200, LEVELS, [NUMBERS, NUMBERS]),
+    "regression": (losses.Regression("gaussian", [1]), 2, 100, LEVELS | {"effect": stats.norm()}, TIMED),
     "durations": ("gaussian", 2, 150, LEVELS | {"duration_mean": stats.gamma(4, 1, 2)}, NUMBERS),
     "gamma": ("gamma", 2, 100, {"mean": stats.lognorm(1), "shape": stats.lognorm(0.5, scale=3)}, NUMBERS),
     "lognormal": ("lognormal", 2, 100, LEVELS, NUMBERS),
@@ -112,7 +114,9 @@ def quantities(model, draws, X):
 def _label_free(name, values, dims):
     """Return one number for each symbol or component, as a set that no relabelling changes."""
     if name in ("transition", "intensity"):
-        return np.einsum("mkk->mk", values)
+        return np.einsum("...kk->...k", values).reshape(len(values), -1)
+    if name == "initial":
+        return values.reshape(len(values), -1)
     if name == "transition_effect":
         return values[:, ~np.eye(values.shape[1], dtype=bool), 0]
     count = np.prod(values.shape[1:3]) if "component" in dims else values.shape[1]
@@ -146,6 +150,22 @@ def with_times(truth, n_steps, rng):
     return np.c_[rng.normal(truth["location"][states, 0], truth["scale"][states, 0]), gaps.cumsum()]
 
 
+def of_types(truth, n_steps, rng):
+    """Simulate ten sequences, each of one of two types."""
+    known = GibbsPosteriorSFT(n_clusters=2, fixed=truth).fit([NUMBERS, NUMBERS])
+    return [known.sample(n_steps // 10, rng) for _ in range(10)]
+
+
+def with_input(truth, n_steps, rng):
+    """Simulate two symbols whose levels follow the input in a second column."""
+    inputs = rng.normal(size=n_steps)
+    states = [rng.choice(2, p=truth["initial"])]
+    for _ in inputs[1:]:
+        states.append(rng.choice(2, p=truth["transition"][states[-1]]))
+    levels = truth["location"][states, 0] + truth["effect"][states, 0, 0] * inputs
+    return np.c_[rng.normal(levels, truth["scale"][states, 0]), inputs]
+
+
 def run(name, seed, beta=1.0, min_ess=1000):
     """Return the rank in (0, 1) of each true quantity, and whether the fit converged."""
     loss, size, n_steps, prior, example = SETTINGS[name]
@@ -167,6 +187,8 @@ def run(name, seed, beta=1.0, min_ess=1000):
 OPTIONS = {
     "covariate": ({"covariates": [1], "initial": "learn"}, with_covariate),
     "continuous time": ({"time_column": 1, "initial": "learn"}, with_times),
+    "clusters": ({"n_clusters": 2}, of_types),
+    "regression": ({"initial": "learn"}, with_input),
     "durations": ({"duration": "negative_binomial"}, None),
 }
 
