@@ -59,7 +59,8 @@ class Scoring:
     def _precision(self, mean: Array, others: Draws) -> Array:
         """Return what each row tells of its level, on the scale of the link."""
         if self.kind == "identity":
-            return self._influence(mean, others["scale"]) / others["scale"] ** 2
+            scale = np.maximum(others["scale"], 1e-12 * self.unit)  # a start may fit its rows exactly
+            return self._influence(mean, scale) / scale**2
         family, arguments = self.loss.law(**{self.level: mean}, **others)
         with np.errstate(all="ignore"):  # a level that ran to the end of its range tells nothing
             return np.nan_to_num(self.link.slope(mean) ** 2 / family.var(**arguments), posinf=0)
