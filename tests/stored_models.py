@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 
 from skmarkov import GibbsPosteriorSFT, TemperedVBMarkov, losses, models, parameters, thermo
 from skmarkov._storage import FORMAT_VERSION
@@ -99,6 +99,43 @@ def fits():
             wide,
         ),
     }
+    load = rng.normal(size=60)
+    people = pd.DataFrame({"id": np.arange(60) // 10, "sky": np.where(rng.random(60) < 0.2, "wet", labels)})
+    visits = people.assign(years=np.cumsum(rng.uniform(0.2, 1, 60)))
+    queue = visits[["years"]].assign(waiting=abs(np.arange(60) % 10 - 5))
+    cohort = {"sequence_column": "id"}
+    timed = cohort | {"time_column": "years"}
+    driven = pd.DataFrame({"level": x[:, 0], "load": load})
+    holes = np.where(np.arange(60)[:, None] % 20 == 7, np.nan, x)
+    shared = {
+        "covariates": (cohort | {"covariates": ["load"]}, people.assign(load=load)),
+        "visits": (timed, visits),
+        "clusters": (cohort | {"n_clusters": 2}, people),
+    }
+    observed |= shared | {
+        "queue": ({"model": "birth_death", "time_column": "years", "exact": "all"}, queue),
+        "tree": ({"order": "auto"}, labels),
+        "forecast risk": ({"risk": "forecast"}, labels),
+        "words": ({"order": 2}, rng.zipf(1.5, 60).astype(str)),
+        "refuted": ({}, np.tile(["dry", "dry", "wet", "wet"], 60)),
+        "AR, gaps": ({}, holes),
+        "AR, covariates": ({"covariates": ["load"]}, driven),
+        "emission": ({"model": losses.Gamma()}, abs(x)),
+        "potential": ({"model": thermo.Ising()}, z),
+    }
+    hidden |= {name: (settings | {"loss": "direct"}, X) for name, (settings, X) in shared.items()}
+    hidden |= {
+        **{loss: ({"loss": loss}, abs(x)) for loss in ("gamma", "lognormal", "von_mises")},
+        "beta": ({"loss": "beta"}, special.expit(x - 1.5)),
+        "bernoulli": ({"loss": "bernoulli"}, z[:, None]),
+        "multinomial": ({"loss": "multinomial"}, np.c_[counts, counts[::-1]]),
+        "zero-inflated": ({"loss": losses.ZeroInflated("negative_binomial")}, counts[:, None]),
+        "mixture": ({"loss": losses.Mixture()}, x),
+        "distribution": ({"loss": losses.Distribution(stats.laplace, {"loc": stats.norm(0, 5)})}, x),
+        "regression": ({"loss": losses.Regression("gaussian", ["load"])}, driven),
+        "durations": ({"duration": "negative_binomial"}, x),
+        "auto": ({"n_components": "auto"}, x),
+    }
     for name, (settings, X) in observed.items():
         yield f"observed {name}", TemperedVBMarkov(random_state=0, **settings).fit(X), X
     gapped = np.where(np.arange(60) % 20 == 7, None, labels)
@@ -124,7 +161,7 @@ def continued(model, X):
     """What it must give once it has seen `X` again, as more rows of the same sequences."""
     if not hasattr(model, "partial_fit"):
         return {}
-    model.partial_fit(X)
+    model.partial_fit(X.assign(years=X["years"] + 100) if model.time_column else X)
     means = {f"mean of {name}": model.posterior_[name].mean() for name in model.posterior_}
     return {"n_steps": model.certificate_.n_steps, "elbo_": model.elbo_, "score": model.score(X), **means}
 
