@@ -136,7 +136,7 @@ def test_forecasts_and_samples_follow_the_shorter_contexts(words, monkeypatch):
     assert fitted.states_[first.argmax()] == "e"
     assert_allclose(fitted.forecast(history, 2, 0).proba, [first, second], atol=0.01)
     by_graph = np.mean(fitted.sample(20_000, 0) == " ")
-    monkeypatch.setattr("skmarkov.models.categorical.MAX_ENTRIES", 0)
+    monkeypatch.setattr("skmarkov.models.categorical.MAX_PROBABILITIES", 0)
     monkeypatch.setattr(label_forecasts, "_BLOCK", 100)
     assert_allclose(fitted.predict_proba(history)[-1], first)
     assert_allclose(fitted.forecast(history, 2, 0).proba, [first, second], atol=0.04)
