@@ -201,10 +201,12 @@ def uniformity(runs):
 
 
 if __name__ == "__main__":
+    import calibration  # so that workers import the settings, since some do not pickle
+
     n_runs, least = int(sys.argv[1]) if sys.argv[1:] else 300, 1.0
     print(f"{'setting':24}{'p-value':>9}{'90% intervals cover':>21}{'converged':>11}")
     for name in sys.argv[2:] or SETTINGS:
-        runs = Parallel(-1)(delayed(run)(name, seed) for seed in range(n_runs))
+        runs = Parallel(-1)(delayed(calibration.run)(name, seed) for seed in range(n_runs))
         (p_value, coverage), converged = uniformity(runs), np.mean([flag for _, flag in runs])
         print(f"{name:24}{p_value:9.3f}{coverage:21.1%}{converged:11.1%}", flush=True)
         least = min(least, p_value)
